@@ -1,0 +1,168 @@
+"""The `op` decorator, which does the bookkeeping for every differentiable function."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any, NamedTuple, TypeAlias, overload
+
+import numpy as np
+
+from ..backend import Array, DeviceError, array_module, device_of, freeze, is_array, to_device
+from . import tensors  # a module, not its names: the two files need each other
+from .graph import Backward, Node
+
+Forward: TypeAlias = Callable[..., tuple[Any, ...]]
+OpResult: TypeAlias = tuple[Array, Backward]
+
+
+class Call(NamedTuple):
+    """What `watch` shows of one op call: enough to repeat it."""
+
+    forward: Forward
+    inputs: tuple[Any, ...]  # as the caller gave them
+    arrays: list[Array]  # as the op saw them
+    options: dict[str, Any]
+    output: tensors.Tensor
+
+
+_recording = ContextVar("recording", default=True)
+_watchers: ContextVar[tuple[Callable[[Call], None], ...]] = ContextVar("watchers", default=())
+is_recording = _recording.get
+
+
+@contextlib.contextmanager
+def _setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def no_grad() -> Any:
+    """A block, or a decorator, inside which ops record no graph."""
+    return _setting(_recording, False)
+
+
+def watch(watcher: Callable[[Call], None]) -> Any:
+    """A block inside which `watcher` sees every op call."""
+    return _setting(_watchers, (*_watchers.get(), watcher))
+
+
+@overload
+def op(forward: Callable[..., OpResult]) -> Callable[..., tensors.Tensor]: ...
+@overload
+def op(forward: Forward) -> Callable[..., Any]: ...
+def op(forward: Forward) -> Callable[..., Any]:
+    """Turn a function of arrays that knows its own derivative into a function of tensors.
+
+    `forward(xp, *arrays, **constants)` returns `(y, backward, *extras)`. Given g = ∂loss/∂y,
+    `backward(g)` returns one gradient for each positional input (None for integers, booleans and
+    None). The caller gets a tensor, or `(tensor, *extras)`. Neither pass may write to its inputs.
+
+    >>> @op
+    ... def square(xp, x):
+    ...     return x * x, lambda g: (2 * x * g,)
+    """
+    name = forward.__name__
+    signature = inspect.signature(forward)
+    parameters = list(signature.parameters.values())[1:]
+    defaults = [p.default for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+
+    @functools.wraps(forward)
+    def call(*inputs: Any, **options: Any) -> Any:
+        while len(inputs) < len(defaults) and defaults[len(inputs)] is None:
+            if parameters[len(inputs)].name in options:
+                break
+            inputs += (None,)
+        sources = [x._source() if isinstance(x, tensors.Tensor) else None for x in inputs]
+        recorded = _recording.get() and any(source is not None for source in sources)
+        xp, arrays, precision = _unwrap(name, inputs, copy=recorded)
+        if options:
+            options = {key: _constant(name, key, value) for key, value in options.items()}
+        try:
+            result = forward(xp, *arrays, **options)
+        except Exception as error:
+            error.add_note(f"in the op {name!r}")
+            raise
+        if type(result) is not tuple or len(result) < 2 or not callable(result[1]):
+            raise TypeError(f"the op {name!r} must return its output and its backward function")
+
+        y = xp.asarray(result[0])
+        is_float = y.dtype.kind in "fc"
+        if is_float and precision is not None and y.itemsize > precision.itemsize:
+            raise TypeError(
+                f"the op {name!r} turned {precision} into {y.dtype}; a NumPy scalar such as "
+                "np.sqrt(0.5) does that, and a Python float such as math.sqrt(0.5) does not"
+            )
+        if not recorded and any(is_array(x) and xp.may_share_memory(x, y) for x in inputs):
+            y = y.copy()  # the caller can still write to x
+        node = Node(name, result[1], sources, y) if recorded and is_float else None
+        output = tensors.Tensor._holding(y, node)
+        for watcher in _watchers.get():
+            watcher(Call(forward, inputs, arrays, options, output))
+        return (output, *map(freeze, result[2:])) if len(result) > 2 else output
+
+    call.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    return call
+
+
+def raw(function: Callable[..., Any]) -> Callable[..., Any]:
+    """An op as it was written, on arrays and with no graph: for use inside another op."""
+    return inspect.unwrap(function)
+
+
+def _unwrap(name: str, inputs: tuple[Any, ...], copy: bool) -> tuple[Any, list[Array], Any]:
+    """The array module, the inputs as read-only arrays, and the one dtype of their floats.
+
+    The tensors set the device and the precision. Raw arrays and numbers follow them.
+    """
+    held = [x._data for x in inputs if isinstance(x, tensors.Tensor)]
+    leaders = held or [x for x in inputs if is_array(x)] or [np.empty(0)]
+    first = leaders[0]
+    if any(type(x) is not type(first) and device_of(x) != device_of(first) for x in leaders):
+        raise DeviceError(f"the op {name!r} got CPU and GPU inputs: move one with .to(device)")
+    arrays = [
+        x._data if isinstance(x, tensors.Tensor) else _adopt(name, x, device_of(first), copy)
+        for x in inputs
+    ]
+    floats = [x.dtype for x in arrays if x is not None and x.dtype.kind in "fc"]
+    precision = floats[0] if floats else None
+    if floats.count(precision) < len(floats):
+        deciding = [x.dtype for x in leaders if x.dtype.kind in "fc"] or floats
+        precision = np.result_type(*deciding, *(dtype for dtype in floats if dtype.kind == "c"))
+        for i, x in enumerate(arrays):
+            if x is not None and x.dtype.kind in "fc":
+                arrays[i] = freeze(x.astype(precision, copy=False))
+    return array_module(first), arrays, precision
+
+
+def _adopt(name: str, value: Any, device: str, copy: bool) -> Array:
+    if value is None:
+        return None
+    if device == "cpu" and device_of(value) == "gpu":
+        raise DeviceError(f"the op {name!r} got CPU and GPU inputs: move one with .to(device)")
+    if isinstance(value, (list, tuple)):
+        _constant(name, "a list", value)
+    array = to_device(value, device)
+    if array.dtype.kind not in "biufc":
+        raise TypeError(f"the op {name!r} takes tensors, arrays and numbers, not {value!r}")
+    return freeze(array.copy() if copy else array.view())
+
+
+def _constant(name: str, key: str, value: Any) -> Any:
+    """A private copy, so that changing `value` later cannot change a gradient."""
+    if isinstance(value, tensors.Tensor):
+        raise TypeError(
+            f"the op {name!r} got a tensor in {key}, where it would get no gradient: "
+            "pass each tensor as a positional argument of its own"
+        )
+    if type(value) in (list, tuple):
+        return type(value)(_constant(name, key, item) for item in value)
+    if type(value) is dict:
+        return {label: _constant(name, key, item) for label, item in value.items()}
+    return value.copy() if is_array(value) else value

@@ -1,0 +1,20 @@
+"""Everything that depends on where arrays live. Only this package imports CuPy or Numba."""
+
+from .arrays import (
+    Array,
+    ArrayModule,
+    DeviceError,
+    array_module,
+    check_ids,
+    default_device,
+    device_of,
+    freeze,
+    is_array,
+    normal_cdf,
+    sum_of_products,
+    to_device,
+    zero_outside,
+)
+from .random import generator, keep_mask, seed, seeded
+from .rows import dense_advantage, gather_dot, gather_sum, scatter_sum
+from .threads import parallel_map, pieces, thread_count

@@ -1,0 +1,43 @@
+"""Random numbers. Weights are drawn on the CPU, so a seed gives the same model on every device."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+import numpy as np
+
+from .arrays import Array, ArrayModule
+
+_global = np.random.default_rng()
+_local: ContextVar[np.random.Generator] = ContextVar("generator")
+
+
+def seed(value: int) -> None:
+    """Make initial weights and dropout repeatable from here on."""
+    generator().bit_generator.state = np.random.default_rng(value).bit_generator.state
+
+
+@contextlib.contextmanager
+def seeded(*key: int) -> Iterator[None]:
+    """Inside the block, this thread's random numbers depend on `key` alone."""
+    token = _local.set(np.random.default_rng(key))
+    try:
+        yield
+    finally:
+        _local.reset(token)
+
+
+def generator() -> np.random.Generator:
+    return _local.get(_global)
+
+
+def keep_mask(xp: ArrayModule, shape: tuple[int, ...], p: float) -> Array:
+    """Booleans that are False with probability p."""
+    if xp is not np:
+        on_device = xp.random.default_rng(int(generator().integers(2**63)))
+        return on_device.random(shape, dtype=np.float32) >= p
+    # Sixteen raw bits for each element are several times faster to draw than a float.
+    size = math.prod(shape)
+    bits = generator().bit_generator.random_raw(size // 4 + 1).view(np.uint16)
+    return bits[:size].reshape(shape) >= round(p * 2**16)

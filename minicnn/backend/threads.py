@@ -1,0 +1,57 @@
+"""Use every core, and stay in its cache.
+
+NumPy threads its matrix products and nothing else. It does release the interpreter lock, though,
+so giving each core its own rows, and a one-thread BLAS, runs all of the work in parallel.
+"""
+
+import contextvars
+import functools
+import os
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from .arrays import Array, device_of
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+CACHE_BYTES = 1 << 18  # a few arrays of this size fit in one core's L2 cache together
+_cores_taken = threading.Lock()
+
+
+@functools.cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+def thread_count() -> int:
+    """As many as the BLAS would use, so OMP_NUM_THREADS governs both."""
+    return min((pool.num_threads for pool in _blas().lib_controllers), default=os.cpu_count() or 1)
+
+
+def parallel_map(
+    function: Callable[[Item], Result], items: Sequence[Item], worthwhile: bool = True
+) -> list[Result]:
+    """[function(item) for item in items], on all cores unless an outer call already has them."""
+    if not worthwhile or len(items) < 2 or not _cores_taken.acquire(blocking=False):
+        return [function(item) for item in items]
+    try:
+        from concurrent.futures import ThreadPoolExecutor
+
+        context = contextvars.copy_context()  # carries no_grad into the threads
+        threads = thread_count()
+        with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
+            return list(pool.map(lambda item: context.copy().run(function, item), items))
+    finally:
+        _cores_taken.release()
+
+
+def pieces(array: Array, size: int = CACHE_BYTES) -> list[slice]:
+    """Slices of about `size` bytes along the first axis. A GPU is fastest with a single one."""
+    if array.nbytes <= size or device_of(array) == "gpu":
+        return [slice(None)]
+    rows = max(1, size * len(array) // array.nbytes)
+    return [slice(start, start + rows) for start in range(0, len(array), rows)]
