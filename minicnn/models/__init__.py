@@ -1,0 +1,3 @@
+"""The two published models."""
+
+from .convs2s import ConvS2S, ConvS2SConfig

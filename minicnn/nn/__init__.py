@@ -1,0 +1,16 @@
+"""Layers that own parameters, and the optimisers that train them."""
+
+from . import init
+from .layers import (
+    CausalGLUConv,
+    Dropout,
+    Embedding,
+    FastFeedForward,
+    GLUConv,
+    Linear,
+    NormedLinear,
+    Sequential,
+)
+from .module import Module
+from .optimizers import Adam, Nesterov, Optimizer
+from .schedules import shrink_on_plateau, warmup_then_linear

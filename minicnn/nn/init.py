@@ -1,0 +1,53 @@
+"""Initial values of parameters, in float32."""
+
+import contextlib
+import math
+import os
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+import numpy as np
+
+from ..autograd import Tensor, tensor
+from ..backend import generator
+
+_blank = ContextVar("blank", default=False)
+
+
+@contextlib.contextmanager
+def blank() -> Iterator[None]:
+    """Inside the block nothing is drawn: for a model whose weights are about to be loaded."""
+    token = _blank.set(True)
+    try:
+        yield
+    finally:
+        _blank.reset(token)
+
+
+def constant(shape: tuple[int, ...], value: float) -> Tensor:
+    check_memory(math.prod(shape))
+    return tensor(np.broadcast_to(np.float32(value), shape).copy(), requires_grad=True)
+
+
+def normal(shape: tuple[int, ...], variance: float) -> Tensor:
+    parameter = constant(shape, 0)
+    if not _blank.get():
+        parameter.data = generator().standard_normal(shape, np.float32) * math.sqrt(variance)
+    return parameter
+
+
+def uniform(shape: tuple[int, ...], bound: float) -> Tensor:
+    parameter = constant(shape, 0)
+    if not _blank.get():
+        parameter.data = (generator().random(shape, np.float32) - 0.5) * (2 * bound)
+    return parameter
+
+
+def check_memory(weights: int) -> None:
+    """Refuse at once what would otherwise swap or be killed minutes later."""
+    if hasattr(os, "sysconf"):
+        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        if 4 * weights > memory // 2:  # making or updating an array takes a second one
+            raise MemoryError(
+                f"{weights:,} weights do not fit in this machine's {memory / 2**30:.0f} GiB"
+            )

@@ -1,0 +1,113 @@
+"""Optimisers. They give a parameter a new array, so graphs that hold the old one stay right."""
+
+import math
+from collections.abc import Iterable
+
+from ..autograd import Tensor
+from ..backend import Array, ArrayModule, array_module, freeze, parallel_map, pieces
+
+
+class Optimizer:
+    """Clips the gradients, then applies `update` to each parameter. Set `lr` at any time."""
+
+    buffer_count = 0  # arrays of state for each parameter
+
+    def __init__(self, parameters: Iterable[Tensor], lr: float, clip_norm: float = math.inf):
+        self.parameters = list(dict.fromkeys(parameters))
+        self.lr, self.clip_norm, self.steps = lr, clip_norm, 0
+        self.buffers = {
+            p: array_module(p.data).zeros((self.buffer_count, p.size), p.dtype)
+            for p in self.parameters
+        }
+
+    def zero_grad(self) -> None:
+        for parameter in self.parameters:
+            parameter.grad = None
+
+    def step(self) -> float:
+        """Update each parameter that has a gradient. Returns the norm before clipping."""
+        gradients = {p: p.grad.ravel() for p in self.parameters if p.grad is not None}
+        norm = math.sqrt(sum(g.dot(g) for g in gradients.values()))
+        if not math.isfinite(norm):
+            raise FloatingPointError("the gradient is not finite, so no weight was changed")
+        scale = min(1.0, self.clip_norm / (norm + 1e-6))
+        self.steps += 1
+
+        def advance(p: Tensor) -> None:
+            xp, old = array_module(p.data), p.data.ravel()
+            new = xp.empty_like(old)
+            for piece in pieces(old):
+                change = self.update(xp, gradients[p][piece] * scale, *self.buffers[p][:, piece])
+                xp.add(old[piece], change, out=new[piece])
+            p._data = freeze(new).reshape(p.shape)
+
+        largest_first = sorted(gradients, key=lambda p: -p.size)
+        parallel_map(advance, largest_first, worthwhile=sum(p.size for p in gradients) > 1 << 19)
+        return norm
+
+    def update(self, xp: ArrayModule, g: Array, *buffers: Array) -> Array:
+        """The change to make to the weights. May overwrite g; keeps its state in the buffers."""
+        raise NotImplementedError
+
+
+class Nesterov(Optimizer):
+    """Nesterov momentum (Sutskever et al. 2013); with momentum 0, plain gradient descent.
+
+        u ← μ u + g        θ ← θ − lr (g + μ u)
+
+    fairseq stores −lr u instead, and rescales that when the rate changes: the steps are the same.
+    """
+
+    buffer_count = 1
+
+    def __init__(
+        self,
+        parameters: Iterable[Tensor],
+        lr: float = 0.25,
+        momentum: float = 0.99,
+        clip_norm: float = math.inf,
+    ) -> None:
+        super().__init__(parameters, lr, clip_norm)
+        self.momentum = momentum
+
+    def update(self, xp: ArrayModule, g: Array, *buffers: Array) -> Array:
+        (u,) = buffers
+        u *= self.momentum
+        u += g
+        return -self.lr * (g + self.momentum * u)
+
+
+class Adam(Optimizer):
+    """Adam (Kingma and Ba 2015): steps follow the mean gradient over its root mean square.
+
+        m ← β₁ m + g        v ← β₂ v + g²        θ ← θ − lr m̂ / (√v̂ + ε)
+
+    m̂ and v̂ are m and v divided by the sum of their weights so far, (1 − β^t) / (1 − β).
+    """
+
+    buffer_count = 2
+
+    def __init__(
+        self,
+        parameters: Iterable[Tensor],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        clip_norm: float = math.inf,
+    ) -> None:
+        super().__init__(parameters, lr, clip_norm)
+        self.betas, self.eps = betas, eps
+
+    def update(self, xp: ArrayModule, g: Array, *buffers: Array) -> Array:
+        m, v = buffers
+        m_total, v_total = ((1 - beta**self.steps) / (1 - beta) for beta in self.betas)
+        m *= self.betas[0]
+        m += g
+        v *= self.betas[1]
+        v += xp.square(g, out=g)
+        # The constants are gathered into two numbers, to pass over the arrays less often.
+        root = xp.sqrt(v, out=g)
+        root += self.eps * math.sqrt(v_total)
+        change = xp.divide(m, root, out=g)
+        change *= -self.lr * math.sqrt(v_total) / m_total
+        return change
