@@ -1,0 +1,44 @@
+"""Pictures. Each function returns a Matplotlib figure: show it in a notebook, or `.savefig` it."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from .backend import Array
+from .seq2seq.files import LOG
+from .text import File
+
+
+def training_curves(folder: File) -> Figure:
+    """The training and validation loss in a model folder's log."""
+    lines = (Path(folder) / LOG).read_text().split("\n")[:-1]  # the last may be half written
+    records = [json.loads(line) for line in lines]
+    figure = Figure(figsize=(6, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for key, label, style in (
+        ("loss", "training, with label smoothing", {"linewidth": 0.7}),
+        ("valid_loss", "validation", {"marker": "o"}),
+    ):
+        points = np.array([(r["step"], r[key]) for r in records if key in r]).reshape(-1, 2)
+        axes.plot(*points.T, label=label, **style)
+    axes.set(xlabel="update", ylabel="loss per token (nats)", ylim=(0, None))
+    axes.legend()
+    return figure
+
+
+def attention(weights: Mapping[int, Array], source: Sequence[str], target: Sequence[str]) -> Figure:
+    """One panel for each attending layer; the arguments are what `Translator.attention` returns."""
+    size = (0.24 * len(source) + 0.5) * len(weights) + 1.8, 0.24 * len(target) + 1.6
+    figure = Figure(figsize=size, layout="compressed")
+    panels = figure.subplots(1, len(weights), sharey=True, squeeze=False)[0]
+    rotation = 90 if max(map(len, source[:-1]), default=0) > 1 else 0
+    for axes, (layer, a) in zip(panels, weights.items()):
+        image = axes.imshow(a, vmin=0, vmax=1, cmap="Blues")
+        axes.set_title(f"decoder layer {layer + 1}")
+        axes.set_xticks(range(len(source)), source, rotation=rotation, parse_math=False)
+        axes.set_yticks(range(len(target)), target, parse_math=False)
+    figure.colorbar(image, ax=panels, label="attention", shrink=0.8)
+    return figure

@@ -1,0 +1,65 @@
+"""From pairs of sentences to the batches of a training run."""
+
+import hashlib
+import itertools
+import json
+import logging
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..backend import Array
+from ..text import TOKENIZERS, Batch, Pair, Sentences, Tokenizer, by_length
+from .recipes import Recipe
+from .translator import Translator
+
+log = logging.getLogger("minicnn")
+
+
+def fingerprint(pairs: list[Pair]) -> str:
+    return hashlib.sha256(json.dumps([pair for pair in pairs if all(pair)]).encode()).hexdigest()
+
+
+def learn_tokenizers(pairs: list[Pair], recipe: Recipe) -> tuple[Tokenizer, Tokenizer]:
+    if not (complete := [pair for pair in pairs if all(pair)]):
+        raise ValueError("the training data has no pair with text on both sides")
+    sources = [source.lower() if recipe.lowercase_source else source for source, _ in complete]
+    targets = [target for _, target in complete]
+    kinds = TOKENIZERS[recipe.tokenizer], TOKENIZERS[recipe.target_tokenizer or recipe.tokenizer]
+    limits = recipe.min_count, recipe.subwords
+    return kinds[0].learn(sources, *limits), kinds[1].learn(targets, *limits)
+
+
+class Dataset:
+    """Pairs as ids. Those with an empty or over-long side are reported and left out."""
+
+    def __init__(self, name: str, pairs: list[Pair], translator: Translator, recipe: Recipe):
+        self.max_tokens = recipe.max_tokens
+        self.src = Sentences(translator.encode(source) for source, _ in pairs)
+        self.tgt = Sentences(translator.target.encode(target) for _, target in pairs)
+        lengths = np.stack([self.src.lengths, self.tgt.lengths]) - 1
+        empty, long = lengths.min(axis=0) == 0, lengths.max(axis=0) > recipe.max_length
+        for bad, why in (empty, "an empty side"), (long, f"over {recipe.max_length} tokens"):
+            if len(lines := np.flatnonzero(bad) + 1):
+                listed = ", ".join(map(str, lines[:5])) + ", ..." * (len(lines) > 5)
+                log.warning(f"left out {len(lines):,} {name} pairs with {why} (line {listed})")
+        self.usable = np.flatnonzero(~empty & ~long)
+        if not len(self.usable):
+            raise ValueError(f"the {name} data has no usable pair")
+
+    def groups(self, rng: np.random.Generator | None = None) -> list[Array]:
+        lengths = self.src.lengths[self.usable], self.tgt.lengths[self.usable]
+        return [self.usable[group] for group in by_length(*lengths, self.max_tokens, rng)]
+
+    def batch(self, group: Array) -> Batch:
+        return Batch(self.src.padded(group), self.tgt.padded(group))
+
+    def endless(self, seed: int, start: int) -> Iterator[Batch]:
+        """Epoch after epoch, from batch number `start`. The order depends on the seed alone."""
+        first_epoch, skipped = divmod(start, len(self.groups()))
+        epochs = (
+            self.groups(np.random.default_rng((seed, i))) for i in itertools.count(first_epoch)
+        )
+        return map(
+            self.batch, itertools.islice(itertools.chain.from_iterable(epochs), skipped, None)
+        )

@@ -1,0 +1,112 @@
+"""Everything that decides the outcome of a training run, and the named presets."""
+
+import math
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from ..models import ConvS2SConfig
+from ..text import TOKENIZERS
+
+Layers = tuple[tuple[int, int], ...]
+
+
+def setting(default: Any, help: str, choices: Any = None, low: float = 0, high: float = 1e9) -> Any:
+    return field(default=default, metadata={"help": help, "choices": choices, "range": (low, high)})
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Each field is a keyword of `train` and an option of `minicnn train`. Defaults: `iwslt`."""
+
+    tokenizer: str = setting("subwords", "how text is split", tuple(TOKENIZERS))
+    target_tokenizer: str | None = setting(None, "if the target's differs", tuple(TOKENIZERS))
+    lowercase_source: bool = setting(False, "lower-case the source, also when translating")
+    subwords: int = setting(4000, "most subwords on each side", low=1, high=1e6)
+    min_count: int = setting(1, "rarer words or characters become <unk>", low=1)
+    max_length: int = setting(1021, "most tokens in a sentence", low=1, high=1e5)
+
+    embed_dim: int = setting(256, "width of the embeddings", low=2, high=1e5)
+    encoder_layers: Layers = setting(((256, 3),) * 4, "[COUNTx]WIDTH:KERNEL,... e.g. 4x256:3,512:1")
+    decoder_layers: Layers = setting(((256, 3),) * 3, "likewise")
+    attention: tuple[bool, ...] | None = setting(None, "which decoder layers attend, e.g. 1,0,1")
+    tie_embeddings: bool = setting(False, "use the target embedding as the output matrix")
+    trees: tuple[int, int] | None = setting(None, "KxD: add K trees of D levels to each block")
+    dropout: float = setting(0.2, "probability of dropping a value", high=0.99)
+
+    optimizer: str = setting("adam", "adam, or Nesterov momentum 0.99", ("adam", "nesterov"))
+    schedule: str = setting("linear", "of the learning rate", ("linear", "plateau"))
+    lr: float = setting(2e-3, "peak learning rate")
+    warmup: int = setting(300, "updates until the linear schedule peaks")
+    total_steps: int = setting(4500, "updates in the whole schedule", low=1)
+    max_tokens: int = setting(2000, "tokens on each side of a batch, with padding", low=1, high=1e6)
+    clip_norm: float = setting(1.0, "largest norm of the gradient", low=1e-9, high=math.inf)
+    label_smoothing: float = setting(0.1, "probability moved to the wrong tokens", high=1)
+    scale_encoder_gradient: bool = setting(True, "as the authors do")
+    valid_every: int = setting(250, "updates between validations; 0 means one epoch")
+    keep_best: str = setting("loss", "by this measure", ("loss", "bleu", "chrf", "exact_match"))
+    seed: int = setting(1, "for the weights, the batches and dropout", high=2**63)
+
+    def __post_init__(self) -> None:
+        for option in fields(self):
+            name, value = option.name, getattr(self, option.name)
+            choices, (low, high) = option.metadata["choices"], option.metadata["range"]
+            if choices and value not in (*choices, option.default):
+                raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+            kind, what = (
+                (int, "a whole number") if option.type is int else ((int, float), "a number")
+            )
+            if option.type in (int, float) and not (
+                isinstance(value, kind) and low <= value <= high
+            ):
+                raise ValueError(f"{name} must be {what} from {low:g} to {high:g}, not {value}")
+        ConvS2SConfig(2, 2, **self.model_options())  # refuses a bad shape before any work
+
+    def model_options(self) -> dict[str, Any]:
+        shared = {option.name for option in fields(ConvS2SConfig)} & vars(self).keys()
+        limits = dict.fromkeys(("max_source_length", "max_target_length"), self.max_length + 1)
+        return {name: getattr(self, name) for name in shared} | limits
+
+
+SPELLING: dict[str, Any] = {
+    "tokenizer": "chars",
+    "target_tokenizer": "words",
+    "lowercase_source": True,
+    "max_length": 100,
+}
+
+PRESETS = {
+    "iwslt": Recipe(),
+    "tiny": Recipe(
+        subwords=1000,
+        embed_dim=32,
+        encoder_layers=((32, 3),) * 2,
+        decoder_layers=((32, 3),) * 2,
+        dropout=0.1,
+        lr=1e-2,
+        warmup=10,
+        total_steps=300,
+        max_tokens=1000,
+        valid_every=50,
+    ),
+    # The paper's optimiser and schedule, on the `iwslt` shape.
+    "paper": Recipe(
+        optimizer="nesterov",
+        schedule="plateau",
+        lr=0.25,
+        clip_norm=0.1,
+        label_smoothing=0.0,
+        total_steps=1_000_000,
+        valid_every=0,
+    ),
+    "demo": Recipe(
+        **SPELLING,
+        embed_dim=96,
+        encoder_layers=((96, 3),) * 4,
+        decoder_layers=((96, 3),) * 2,
+        dropout=0.0,
+        lr=6e-3,
+        warmup=100,
+        total_steps=1500,
+        valid_every=500,
+    ),
+}

@@ -1,0 +1,146 @@
+"""A model with its tokenisers: text in, text out, and the folder that stores them."""
+
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from .. import nn
+from ..autograd import no_grad
+from ..backend import Array, parallel_map, thread_count, to_device
+from ..models import ConvS2S
+from ..text import EOS, TOKENIZERS, Corpus, File, Sentences, Tokenizer, by_length, read_pairs
+from . import files
+from .files import CONFIG, FORMAT, SIDES, WEIGHTS
+from .scoring import score
+from .search import beam_search, check_beam
+
+BATCH_ROWS = 400  # hypotheses searched at a time: enough for fast products, few enough for cache
+
+
+@dataclass
+class Translator:
+    model: ConvS2S
+    source: Tokenizer
+    target: Tokenizer
+    lowercase_source: bool = False
+
+    def __post_init__(self) -> None:
+        sizes = self.model.config.src_vocab, self.model.config.tgt_vocab
+        for side, tokenizer, size in zip(SIDES, (self.source, self.target), sizes):
+            if len(tokenizer) != size:
+                raise ValueError(
+                    f"the {side} vocabulary has {len(tokenizer)} ids, the model {size}"
+                )
+
+    def encode(self, line: str) -> list[int]:
+        return self.source.encode(line.lower() if self.lowercase_source else line)
+
+    def translate(
+        self,
+        lines: Iterable[str],
+        beam: int = 5,
+        batch_size: int | None = None,
+        on_too_long: Callable[[int, str], None] | None = None,
+        progress: Callable[[int], Any] | None = None,
+    ) -> list[str]:
+        """One translation for each line; a blank line stays blank.
+
+        A line beyond the model's length is a ValueError. With `on_too_long` it is reported to that
+        function instead, with its number, and left blank. `progress` is told of finished lines.
+        """
+        if isinstance(lines, str):
+            raise TypeError("translate takes a list of lines: wrap a single one in [ ]")
+        check_beam(beam)
+        if batch_size is not None and batch_size < 1:
+            raise ValueError(f"the batch size must be at least 1, not {batch_size}")
+        sentences = Sentences(map(self.encode, lines))
+        lengths, limit = sentences.lengths, self.model.config.max_source_length
+        for i in np.flatnonzero(lengths > limit).tolist():
+            problem = f"has {lengths[i] - 1} tokens, and this model takes {limit - 1}"
+            if on_too_long is None:
+                raise ValueError(f"line {i + 1} {problem}")
+            on_too_long(i + 1, problem)
+        wanted = np.flatnonzero((lengths > 1) & (lengths <= limit))
+        translations = [""] * len(lengths)
+
+        def translate_batch(batch: Array) -> None:
+            chosen = wanted[batch]
+            max_len = np.maximum(200, 3 * lengths[chosen])
+            found = beam_search(self.model, sentences.padded(chosen), beam, max_len=max_len)
+            for i, (best, *_) in zip(chosen, found):
+                translations[i] = self.target.decode(best.tokens).strip()
+            if progress:
+                progress(len(chosen))
+
+        size = batch_size or min(BATCH_ROWS // beam, max(8, len(wanted) // thread_count() + 1))
+        # A sentence of over 32 tokens counts as several, which bounds the memory.
+        batches = by_length(lengths[wanted].clip(32), lengths[wanted], 32 * size)
+        self.model.eval()
+        on_cpu = self.model.encoder.fc1.bias.device == "cpu"
+        parallel_map(translate_batch, batches[::-1], worthwhile=on_cpu)
+        return translations
+
+    def evaluate(
+        self, pairs: Corpus, tokenize: str = "13a", encoding: str = "utf-8", **options: Any
+    ) -> dict[str, float]:
+        """Translate the sources, with the options of `translate`, and score them by the targets."""
+        loaded = read_pairs(pairs, encoding)
+        translations = self.translate([source for source, _ in loaded], **options)
+        kept = [i for i, pair in enumerate(loaded) if any(pair)]  # a blank line is not a pair
+        return score([translations[i] for i in kept], [loaded[i][1] for i in kept], tokenize)
+
+    @no_grad()
+    def attention(self, line: str, beam: int = 5) -> tuple[dict[int, Array], list[str], list[str]]:
+        """Translate a line: each layer's (target, source) weights, and the tokens of both sides."""
+        src = [*self.encode(line), EOS]
+        tgt = beam_search(self.model.eval(), np.array([src]), beam)[0][0].tokens
+        _, weights = self.model.decoder([[EOS, *tgt[:-1]]], self.model.encoder([src]))
+        by_layer = {layer: to_device(a[0], "cpu") for layer, a in weights.items()}
+        labels = self.source.labels(src[:-1]), self.target.labels(tgt[:-1])
+        return by_layer, [*labels[0], "</s>"], [*labels[1], "</s>"]
+
+    def save(self, folder: File, overwrite: bool = False) -> None:
+        folder = files.claim_folder(folder, overwrite)
+        self.save_settings(folder)
+        files.write_arrays(folder / WEIGHTS, self.model.state_dict())
+
+    def save_settings(self, folder: Path) -> None:
+        settings = {"format": FORMAT, "lowercase_source": self.lowercase_source}
+        for side, tokenizer in zip(SIDES, (self.source, self.target)):
+            files.write_whole(folder / (side + tokenizer.suffix), tokenizer.to_bytes())
+        kinds = {"source": self.source.kind, "target": self.target.kind}
+        files.write_json(folder / CONFIG, settings | kinds | {"model": asdict(self.model.config)})
+
+    @classmethod
+    def load(cls, folder: File, device: str | None = None) -> Self:
+        """Open a model folder."""
+        translator = cls.load_settings(Path(folder))
+        with files.reading(Path(folder) / WEIGHTS) as path:
+            translator.model.load_state_dict(files.read_arrays(path)[0], keep_dtype=True)
+        translator.model.to(device).eval()
+        return translator
+
+    @classmethod
+    def load_settings(cls, folder: Path) -> Self:
+        """The folder's tokenisers, and its model with blank weights."""
+        with files.reading(folder / CONFIG) as path:
+            settings = files.with_tuples(json.loads(path.read_bytes()))
+            if settings["format"] != FORMAT:
+                raise ValueError(f"its format is {settings['format']}, and this minicnn reads 1")
+            if unknown := settings.keys() - {"format", "lowercase_source", "model", *SIDES}:
+                raise ValueError(f"the key {min(unknown)!r} is unknown")
+            kinds = [TOKENIZERS[settings[side]] for side in SIDES]
+            lowercase = settings["lowercase_source"]
+            with nn.init.blank():
+                model = ConvS2S(**settings["model"])
+        tokenizers = []
+        for side, kind, size in zip(SIDES, kinds, (model.config.src_vocab, model.config.tgt_vocab)):
+            with files.reading(folder / (side + kind.suffix)) as path:
+                tokenizers.append(kind.from_bytes(path.read_bytes()))
+                if len(tokenizers[-1]) != size:
+                    raise ValueError(f"it has {len(tokenizers[-1])} ids, and the model {size}")
+        return cls(model, tokenizers[0], tokenizers[1], lowercase)
