@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from minicnn import backend
+
+from ..support import assert_close, assert_same
+
+
+def on_device(*arrays):
+    return [backend.to_device(array, backend.default_device()) for array in arrays]
+
+
+@given(st.integers(0, 9), st.integers(1, 5), st.integers(1, 70), st.integers(1, 300))
+def test_the_kernels_are_products_with_a_sparse_matrix(kernels, tokens, picks, rows, width):
+    rng = np.random.default_rng(0)
+    x, table = rng.normal(size=(width, tokens)).T, rng.normal(size=(rows, width))
+    ids, weights = rng.integers(rows, size=(tokens, picks)), rng.normal(size=(tokens, picks))
+    matrix = np.zeros((tokens, rows))
+    np.add.at(matrix, (np.arange(tokens)[:, None], ids), weights)
+    dots, sums, scattered = np.take_along_axis(x @ table.T, ids, 1), matrix @ table, matrix.T @ x
+
+    x, table, ids, weights, out = on_device(x, table, ids, weights, np.full(x.shape, np.nan))
+    backend.gather_sum(weights, table, ids, out)
+    assert_close(out, sums)
+    assert_close(backend.gather_dot(x, table, ids), dots)
+    assert_close(backend.scatter_sum(weights, x, ids, rows), scattered)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("bad", [-1, 50, 10**9])
+def test_an_index_outside_the_table_is_an_error(kernels, bad):
+    x, table, ids = np.ones((1, 2)), np.ones((50, 2)), np.array([[bad]])
+    for call in (
+        lambda: backend.gather_dot(x, table, ids),
+        lambda: backend.gather_sum(np.ones((1, 1)), table, ids, np.empty((1, 2))),
+        lambda: backend.scatter_sum(np.ones((1, 1)), x, ids, 50),
+    ):
+        with pytest.raises(IndexError):
+            call()
+
+
+@pytest.mark.cpu_only
+def test_threaded_scatters_give_the_bits_of_serial_ones(kernels):
+    rng = np.random.default_rng(0)
+    x, weights = rng.random((9000, 256), np.float32), rng.random((9000, 4), np.float32)
+    ids = rng.integers(500, size=weights.shape)
+    threaded = backend.scatter_sum(weights, x, ids, 500)
+    for serial in backend.parallel_map(lambda _: backend.scatter_sum(weights, x, ids, 500), [0, 1]):
+        assert_same(threaded, serial)
+    assert_close(threaded.sum(0) / 9000, weights.sum(1) @ x / 9000, atol=1e-4)

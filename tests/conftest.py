@@ -1,0 +1,36 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import minicnn as mc
+from minicnn.backend import rows
+
+from .support import toy_pairs
+
+common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", max_examples=25, derandomize=True, **common)
+settings.register_profile("thorough", max_examples=500, **common)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    mc.seed(0)
+
+
+@pytest.fixture(params=["numba", "arrays"])
+def kernels(request, monkeypatch):
+    """Runs a test on the compiled kernels, and again on their array definitions."""
+    if request.param == "numba":
+        pytest.importorskip("numba")
+    else:
+        monkeypatch.setattr(rows, "_numba_twins", lambda: None)
+
+
+@pytest.fixture(scope="session")
+def toy_model(tmp_path_factory):
+    """The folder of a model that has learned the toy language. Tests only read it."""
+    folder = tmp_path_factory.mktemp("toy") / "model"
+    mc.train(toy_pairs(2000), toy_pairs(50, seed=1), folder, "tiny", max_length=30)
+    return folder

@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+
+import minicnn as mc
+from minicnn import nn
+
+from ..support import assert_close, assert_same, leaves
+
+
+def test_a_small_network_learns_xor():
+    x, y = np.array([[0.0, 0], [0, 1], [1, 0], [1, 1]]), np.array([0, 1, 1, 0])
+    model = nn.Sequential(nn.Linear(2, 8), mc.ops.tanh, nn.Linear(8, 2))
+    optimizer = nn.Adam(model.parameters(), lr=0.05)
+    for _ in range(100):
+        optimizer.zero_grad()
+        mc.ops.cross_entropy(model(x), y).mean().backward()
+        optimizer.step()
+    assert_same(model(x).numpy().argmax(1), y)
+
+
+def test_adam_follows_the_paper():
+    gradients = np.random.default_rng(0).normal(size=(4, 600_000))  # enough for threads
+    parameters, theta, m, v = leaves(*np.zeros((2, 600_000))), 0, 0, 0
+    optimizer = nn.Adam(parameters, lr=0.1, betas=(0.8, 0.9), eps=0.01)
+    for t, g in enumerate(gradients, 1):
+        optimizer.zero_grad()
+        (parameters[0] + parameters[1]).backward(g)
+        optimizer.step()
+        m, v = 0.8 * m + 0.2 * g, 0.9 * v + 0.1 * g * g
+        theta -= 0.1 * (m / (1 - 0.8**t)) / (np.sqrt(v / (1 - 0.9**t)) + 0.01)
+    assert_close(parameters[1], theta, atol=1e-14)
+
+
+def test_nesterov_follows_fairseq_when_the_rate_changes():
+    (p,), theta, u, last = leaves(0.0), 0, 0, 0.25
+    optimizer = nn.Nesterov([p], momentum=0.9)
+    for optimizer.lr, g in [(0.25, 1.0), (0.25, -3.0), (0.025, 2.0)]:
+        optimizer.zero_grad()
+        (p * g).backward()
+        optimizer.step()
+        u, last = u * optimizer.lr / last, optimizer.lr
+        theta, u = theta + 0.81 * u - 1.9 * last * g, 0.9 * u - last * g
+    assert_close(p, theta, atol=1e-14)
+
+
+def test_a_step_between_forward_and_backward_leaves_the_graph_right():
+    (p,) = leaves([3.0])
+    earlier = p * p
+    (p * 1).backward()
+    nn.Nesterov([p], lr=1, momentum=0).step()
+    assert p.item() == 2
+    assert_same(mc.grad(earlier, [p])[0], [6])
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_gradient_that_is_not_finite_changes_nothing(bad):
+    a, b = leaves([1.0], [2.0])
+    (a + b * bad).backward()
+    with pytest.raises(FloatingPointError):
+        nn.Adam([a, b]).step()
+    assert (a.item(), b.item()) == (1, 2)
+
+
+def test_schedules():
+    rates = [nn.warmup_then_linear(step, 10, 110) for step in (1, 10, 60, 110, 999)]
+    assert rates == [0.1, 1, 0.5, 0.01, 0.01]
+    losses = [5, 4, 4.5, 3, 2]
+    assert_close([nn.shrink_on_plateau(losses[:n]) for n in range(6)], [1, 1, 1, 0.1, 0.01, 0.001])
+
+
+def test_the_cached_weight_follows_its_parameters():
+    layer = nn.NormedLinear(2, 2)
+    with mc.no_grad():
+        before = layer.weight()
+        layer.weight_g *= 2
+        assert_close(layer.weight(), 2 * before, atol=1e-6)
+
+
+def test_modules_find_shared_and_nested_parameters_once():
+    shared = nn.Linear(2, 3)
+    model = nn.Sequential(shared, nn.Sequential(nn.Dropout(0.5), shared))
+    assert list(model.state_dict()) == ["steps.0.weight", "steps.0.bias"]
+    assert not any(module.training for _, module in model.eval().named_modules())
+    assert repr(model).splitlines() == [
+        "Sequential()  9 parameters",
+        "  steps.0: Linear(weight (3, 2), bias (3,))  9 parameters",
+        "  steps.1: Sequential()  9 parameters",
+        "    steps.0: Dropout()",
+    ]
+
+
+def test_weights_that_do_not_fit_change_nothing():
+    layer = nn.Linear(2, 3)
+    with pytest.raises(ValueError, match="bias has shape"):
+        layer.load_state_dict({"weight": np.zeros((3, 2)), "bias": np.zeros(4)})
+    assert layer.weight.numpy().all()
+
+
+def test_a_tree_too_deep_for_memory_is_refused():
+    with pytest.raises(MemoryError, match="do not fit"):
+        nn.FastFeedForward(768, depth=40)
