@@ -3,9 +3,10 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from . import autograd, backend, models, nn, ops
+from . import autograd, backend, checks, models, nn, ops
 from .autograd import Tensor, grad, no_grad, op, tensor
 from .backend import seed, seeded
+from .checks import check_causal, check_padding, gradcheck
 
 __version__ = "0.1.0"
 

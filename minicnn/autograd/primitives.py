@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..backend import Array, ArrayModule, device_of, is_array, to_device
-from .recording import OpResult, op
+from .decorator import OpResult, op
 
 Axis = int | tuple[int, ...] | None
 

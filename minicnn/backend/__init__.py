@@ -13,8 +13,10 @@ from .arrays import (
     normal_cdf,
     sum_of_products,
     to_device,
+    using_device,
     zero_outside,
 )
+from .context import setting
 from .random import generator, keep_mask, seed, seeded
 from .rows import dense_advantage, gather_dot, gather_sum, scatter_sum
 from .threads import parallel_map, pieces, thread_count

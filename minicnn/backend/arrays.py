@@ -2,12 +2,17 @@
 
 import functools
 import os
+from contextvars import ContextVar
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from .context import setting
+
 Array: TypeAlias = Any  # a numpy.ndarray or a cupy.ndarray
 ArrayModule: TypeAlias = Any  # numpy or cupy, always named xp
+
+_device: ContextVar[str] = ContextVar("device")
 
 
 class DeviceError(RuntimeError):
@@ -29,7 +34,12 @@ def cupy() -> ArrayModule:
 
 def default_device() -> str:
     """Where new tensors go: the environment's MINICNN_DEVICE, or else the CPU."""
-    return os.environ.get("MINICNN_DEVICE", "cpu")
+    return _device.get(None) or os.environ.get("MINICNN_DEVICE", "cpu")
+
+
+def using_device(device: str) -> Any:
+    """A block inside which new tensors go to this device."""
+    return setting(_device, device)
 
 
 def is_array(value: object) -> bool:

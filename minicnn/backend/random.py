@@ -1,13 +1,13 @@
 """Random numbers. Weights are drawn on the CPU, so a seed gives the same model on every device."""
 
-import contextlib
 import math
-from collections.abc import Iterator
 from contextvars import ContextVar
+from typing import Any
 
 import numpy as np
 
 from .arrays import Array, ArrayModule
+from .context import setting
 
 _global = np.random.default_rng()
 _local: ContextVar[np.random.Generator] = ContextVar("generator")
@@ -18,14 +18,9 @@ def seed(value: int) -> None:
     generator().bit_generator.state = np.random.default_rng(value).bit_generator.state
 
 
-@contextlib.contextmanager
-def seeded(*key: int) -> Iterator[None]:
-    """Inside the block, this thread's random numbers depend on `key` alone."""
-    token = _local.set(np.random.default_rng(key))
-    try:
-        yield
-    finally:
-        _local.reset(token)
+def seeded(*key: int) -> Any:
+    """A block inside which this thread's random numbers depend on `key` alone."""
+    return setting(_local, np.random.default_rng(key))
 
 
 def generator() -> np.random.Generator:

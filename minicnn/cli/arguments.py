@@ -122,4 +122,6 @@ def parser() -> Parser:
     add("source_dictionary", metavar="SRC_DICT")
     add("target_dictionary", metavar="TGT_DICT")
     add("--out", required=True, metavar="DIR", help="the model folder")
+
+    command(commands.check, "--device")
     return root

@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 from .. import interop, seq2seq
+from ..backend import default_device, to_device, using_device
 from ..seq2seq import Translator
 from ..seq2seq.search import check_beam
 from ..seq2seq.training import bar_style
@@ -64,6 +65,22 @@ def evaluate(
 def convert(origin: str, out: str, overwrite: bool = False, **paths: str) -> None:
     """make a model folder from a model trained by fairseq"""
     interop.convert_fairseq(**paths).save(out, overwrite)
+
+
+def check(device: str | None = None) -> bool:
+    """run gradient and mask checks on every built-in op and model"""
+    from ..selfcheck import run_all
+
+    failures = []
+    with using_device(device or default_device()):
+        to_device(0, default_device())  # a missing GPU is reported before the table starts
+        print(f"{'op or model':24}{'check':15}{'verdict':14}relative error")
+        for name, kind, report in run_all():
+            error = f"{report.error:.0e}" if kind == "gradcheck" else ""
+            print(f"{name:24}{kind:15}{report.verdict:14}{error}".rstrip(), flush=True)
+            failures += [] if report else [f"\n{name}: {report}"]
+    print(*failures or ["\nAll checks pass."], sep="\n")
+    return bool(failures)
 
 
 class _LongLines:

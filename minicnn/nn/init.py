@@ -1,27 +1,21 @@
 """Initial values of parameters, in float32."""
 
-import contextlib
 import math
 import os
-from collections.abc import Iterator
 from contextvars import ContextVar
+from typing import Any
 
 import numpy as np
 
 from ..autograd import Tensor, tensor
-from ..backend import generator
+from ..backend import generator, setting
 
 _blank = ContextVar("blank", default=False)
 
 
-@contextlib.contextmanager
-def blank() -> Iterator[None]:
-    """Inside the block nothing is drawn: for a model whose weights are about to be loaded."""
-    token = _blank.set(True)
-    try:
-        yield
-    finally:
-        _blank.reset(token)
+def blank() -> Any:
+    """A block inside which nothing is drawn: for a model whose weights are about to be loaded."""
+    return setting(_blank, True)
 
 
 def constant(shape: tuple[int, ...], value: float) -> Tensor:

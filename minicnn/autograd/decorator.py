@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeAlias, overload
 
 import numpy as np
 
-from ..backend import Array, DeviceError, array_module, device_of, freeze, is_array, to_device
+from ..backend import (
+    Array,
+    DeviceError,
+    array_module,
+    device_of,
+    freeze,
+    is_array,
+    setting,
+    to_device,
+)
 from . import tensors  # a module, not its names: the two files need each other
 from .graph import Backward, Node
 
@@ -22,7 +30,7 @@ OpResult: TypeAlias = tuple[Array, Backward]
 class Call(NamedTuple):
     """What `watch` shows of one op call: enough to repeat it."""
 
-    forward: Forward
+    op: Callable[..., Any]
     inputs: tuple[Any, ...]  # as the caller gave them
     arrays: list[Array]  # as the op saw them
     options: dict[str, Any]
@@ -34,23 +42,18 @@ _watchers: ContextVar[tuple[Callable[[Call], None], ...]] = ContextVar("watchers
 is_recording = _recording.get
 
 
-@contextlib.contextmanager
-def _setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
+def recording(enabled: bool) -> Any:
+    return setting(_recording, enabled)
 
 
 def no_grad() -> Any:
     """A block, or a decorator, inside which ops record no graph."""
-    return _setting(_recording, False)
+    return recording(False)
 
 
 def watch(watcher: Callable[[Call], None]) -> Any:
     """A block inside which `watcher` sees every op call."""
-    return _setting(_watchers, (*_watchers.get(), watcher))
+    return setting(_watchers, (*_watchers.get(), watcher))
 
 
 @overload
@@ -104,7 +107,7 @@ def op(forward: Forward) -> Callable[..., Any]:
         node = Node(name, result[1], sources, y) if recorded and is_float else None
         output = tensors.Tensor._holding(y, node)
         for watcher in _watchers.get():
-            watcher(Call(forward, inputs, arrays, options, output))
+            watcher(Call(call, inputs, arrays, options, output))
         return (output, *map(freeze, result[2:])) if len(result) > 2 else output
 
     call.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
@@ -113,7 +116,7 @@ def op(forward: Forward) -> Callable[..., Any]:
 
 def raw(function: Callable[..., Any]) -> Callable[..., Any]:
     """An op as it was written, on arrays and with no graph: for use inside another op."""
-    return inspect.unwrap(function)
+    return function.__wrapped__  # type: ignore[attr-defined]
 
 
 def _unwrap(name: str, inputs: tuple[Any, ...], copy: bool) -> tuple[Any, list[Array], Any]:
