@@ -17,6 +17,7 @@ from .arrays import (
     zero_outside,
 )
 from .context import setting
+from .memory import keep_freed_memory
 from .random import generator, keep_mask, seed, seeded
 from .rows import dense_advantage, gather_dot, gather_sum, scatter_sum
 from .threads import parallel_map, pieces, thread_count

@@ -2,6 +2,7 @@
 
 from ..autograd import OpResult, op, raw
 from ..backend import Array, ArrayModule, zero_outside
+from . import winograd
 from .activations import glu
 from .dense import linear
 
@@ -17,6 +18,8 @@ def slide(xp: ArrayModule, p: Array, w: Array, b: Array) -> OpResult:
 
         dw[j] = Σ_t p[t + j]ᵀ du[t]        db = Σ_t du[t]        dp[t] = Σ_j du[t − j] w[j]ᵀ
     """
+    if winograd.pays_off(p, w):
+        return winograd.slide_in_pairs(xp, p, w, b)
     (k, C, out), shape = w.shape, p.shape
     T = p.shape[1] - (k - 1)
     windows = xp.concatenate([p[:, j : j + T] for j in range(k)], axis=2)
@@ -48,7 +51,7 @@ def glu_conv(xp: ArrayModule, x: Array, w: Array, b: Array, mask: Array | None =
         db    = Σ_t du[t]
         dx[t] = Σ_j du[t − j + r] w[j]ᵀ         and 0 where the mask hid x[t]
     """
-    B, T, C, k = _sizes(x, w)
+    B, T, C, k = _sizes(x, w, b)
     sentence = slice((k - 1) // 2, (k - 1) // 2 + T)
     p = xp.zeros((B, T + k - 1, C), x.dtype)
     p[:, sentence] = x
@@ -85,7 +88,7 @@ def causal_conv(
         dw[j] = Σ_t x[t + j − (k − 1)]ᵀ g[t]
         db    = Σ_t g[t]
     """
-    B, _, C, k = _sizes(x, w)
+    B, _, C, k = _sizes(x, w, b)
     before = xp.zeros((B, k - 1, C), x.dtype) if past is None else past
     if before.shape != (B, k - 1, C):
         raise ValueError(f"the past must have shape {(B, k - 1, C)}, not {before.shape}")
@@ -98,7 +101,8 @@ def causal_conv(
     return y, backward
 
 
-def _sizes(x: Array, w: Array) -> tuple[int, int, int, int]:
-    if x.ndim != 3 or w.ndim != 3 or x.shape[2] != w.shape[1]:
-        raise ValueError(f"a convolution needs x (B, T, C), w (k, C, O), not {x.shape}, {w.shape}")
+def _sizes(x: Array, w: Array, b: Array) -> tuple[int, int, int, int]:
+    if x.ndim != 3 or w.ndim != 3 or x.shape[2] != w.shape[1] or b.shape != w.shape[2:]:
+        shapes = f"{x.shape}, {w.shape} and {b.shape}"
+        raise ValueError(f"a convolution needs x (B, T, C), w (k, C, O) and b (O,), not {shapes}")
     return x.shape[0], x.shape[1], x.shape[2], len(w)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from .. import ops
 from ..autograd import grad, no_grad
-from ..backend import Array, parallel_map, seeded, thread_count
+from ..backend import Array, keep_freed_memory, parallel_map, seeded, thread_count
 from ..models import ConvS2S
 from ..nn import Optimizer
 from ..text import PAD, Batch
@@ -27,6 +27,7 @@ def train_step(
     The loss is a sum over sentences, so each core differentiates a shard of the batch and the
     gradients are added. Dropout depends only on the seed, the step and the shard.
     """
+    keep_freed_memory()
     parameters, tokens = optimizer.parameters, batch.tokens
     on_cpu = parameters[0].device == "cpu"
     shards = batch.split(max(1, min(thread_count(), tokens // MIN_SHARD_TOKENS)) if on_cpu else 1)

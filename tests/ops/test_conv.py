@@ -4,15 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from minicnn import ops
+from minicnn.checks import assert_gradients
+from minicnn.checks.strategies import convolutions
+from minicnn.ops.conv import slide
+from minicnn.ops.winograd import slide_in_pairs
 
 from ..support import assert_close, assert_same
-
-
-@st.composite
-def problems(draw):
-    B, T, C, k = (draw(st.integers(1, high)) for high in (3, 9, 4, 6))
-    out, rng = 2 * draw(st.integers(1, 3)), np.random.default_rng(draw(st.integers(0, 999)))
-    return rng.normal(size=(B, T, C)), rng.normal(size=(k, C, out)), rng.normal(size=out)
 
 
 def slow_conv(x, w, b, reach):
@@ -24,18 +21,18 @@ def slow_conv(x, w, b, reach):
     return y
 
 
-@given(problems())
+@given(convolutions())
 def test_glu_conv_equals_its_slow_twin(problem):
     a, b = np.split(slow_conv(*problem, reach=(len(problem[1]) - 1) // 2), 2, axis=-1)
     assert_close(ops.glu_conv(*problem), a / (1 + np.exp(-b)))
 
 
-@given(problems())
+@given(convolutions())
 def test_causal_conv_equals_its_slow_twin(problem):
     assert_close(ops.causal_conv(*problem), slow_conv(*problem, reach=len(problem[1]) - 1))
 
 
-@given(problems(), st.integers(1, 9))
+@given(convolutions(), st.integers(1, 9))
 def test_a_masked_sentence_gets_what_it_gets_alone(problem, length):
     x, w, b = problem
     mask = np.broadcast_to(np.arange(x.shape[1]) < length, x.shape[:2])
@@ -43,7 +40,7 @@ def test_a_masked_sentence_gets_what_it_gets_alone(problem, length):
     assert_close(padded[:, :length], ops.glu_conv(x[:, :length], w, b))
 
 
-@given(problems(), st.integers(0, 8))
+@given(convolutions(), st.integers(0, 8))
 def test_the_future_changes_nothing(problem, t):
     x, w, b = problem
     changed = x.copy()
@@ -59,6 +56,27 @@ def test_the_receptive_field_of_a_stack(layers, k):
     for _ in range(layers):
         y = ops.causal_conv(y, np.ones((k, 1, 1)), np.zeros(1))
     assert_same(np.flatnonzero(y.numpy()), 3 + np.arange(1 + layers * (k - 1)))
+
+
+@given(convolutions(max_kernel=3).filter(lambda arrays: len(arrays[1]) == 3))
+def test_winograd_equals_the_plain_product(problem):
+    x, w, b = problem
+    p = np.pad(x, ((0, 0), (1, 1), (0, 0)), constant_values=0.5)
+    (u, backward), (fast, fast_backward) = (f(np, p, w, b) for f in (slide, slide_in_pairs))
+    for actual, expected in zip((fast, *fast_backward(u)), (u, *backward(u))):
+        assert_close(actual, expected)
+
+
+@pytest.mark.parametrize("T", [8, 9])
+def test_winograd_is_exactly_causal_and_differentiable(T):
+    rng = np.random.default_rng(0)
+    x, w, b = (rng.normal(size=size) for size in [(30, T, 64), (3, 64, 64), 64])
+    assert ops.winograd.pays_off(np.empty((30, T + 2, 64)), w)
+    assert_gradients(ops.causal_conv, x, w, b)
+    y = ops.causal_conv(x, w, b)
+    for t in reversed(range(1, T)):
+        x[:, t] = np.nan
+        assert_same(ops.causal_conv(x, w, b)[:, :t], y[:, :t])
 
 
 def test_shapes_that_do_not_fit_are_named():

@@ -6,16 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from minicnn import ops
+from minicnn.checks.strategies import forests
 
 from ..support import assert_close, assert_same, host, leaves, reference, reference_names
-
-
-@st.composite
-def forests(draw):
-    tokens, width, K, D = (draw(st.integers(1, high)) for high in (12, 7, 4, 8))
-    rng, rows = np.random.default_rng(draw(st.integers(0, 999))), K * (2**D - 1)
-    shapes = (tokens, width), (rows, width), (rows, width), (rows,)
-    return [rng.normal(size=shape) for shape in shapes], K, D
 
 
 def gelu(x):

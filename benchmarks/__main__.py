@@ -1,0 +1,37 @@
+"""python -m benchmarks [PART ...]: minicnn beside its peers, answers checked first."""
+
+import argparse
+import importlib
+import os
+import platform
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_info
+
+PARTS = "training", "trees"
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
+    parser.add_argument("--quick", action="store_true", help="only the main workloads")
+    parser.add_argument("--multi30k", type=Path, help="the folder that holds Multi30k's tok/")
+    options = parser.parse_args()
+
+    cpuinfo = Path("/proc/cpuinfo")
+    cpu = (
+        cpuinfo.read_text().partition("model name\t: ")[2].split("\n")[0]
+        if cpuinfo.exists()
+        else ""
+    )
+    print(f"{cpu or platform.machine()}, {os.cpu_count()} cores; NumPy {np.__version__}", end="")
+    for blas in threadpool_info():
+        print(
+            f" on {blas['internal_api']} {blas['version']}, kernel {blas.get('architecture')}",
+            end="",
+        )
+    print("\nEach row: minicnn's cost | a peer's cost: how many times minicnn's that is")
+    for part in options.parts or PARTS:
+        module = importlib.import_module(f"benchmarks.{part}")
+        print(f"\n{part}: {module.__doc__}")
+        module.run(options)
