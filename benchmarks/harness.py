@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 
-def seconds(*functions, budget=0.5, rounds=3):
+def seconds(*functions, budget=0.3, rounds=2):
     """The median time of each function. They take turns, so that drift affects them alike."""
     times = [[] for _ in functions]
     for _ in range(rounds):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
+import operator
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeAlias, overload
@@ -83,7 +85,7 @@ def op(forward: Forward) -> Callable[..., Any]:
                 break
             inputs += (None,)
         sources = [x._source() if isinstance(x, tensors.Tensor) else None for x in inputs]
-        recorded = _recording.get() and any(source is not None for source in sources)
+        recorded = _recording.get() and any(map(operator.is_not, sources, itertools.repeat(None)))
         xp, arrays, precision = _unwrap(name, inputs, copy=recorded)
         if options:
             options = {key: _constant(name, key, value) for key, value in options.items()}
@@ -102,7 +104,7 @@ def op(forward: Forward) -> Callable[..., Any]:
                 f"the op {name!r} turned {precision} into {y.dtype}; a NumPy scalar such as "
                 "np.sqrt(0.5) does that, and a Python float such as math.sqrt(0.5) does not"
             )
-        if not recorded and any(is_array(x) and xp.may_share_memory(x, y) for x in inputs):
+        if not recorded and any(xp.may_share_memory(x, y) for x in filter(is_array, inputs)):
             y = y.copy()  # the caller can still write to x
         node = Node(name, result[1], sources, y) if recorded and is_float else None
         output = tensors.Tensor._holding(y, node)
@@ -125,6 +127,9 @@ def _unwrap(name: str, inputs: tuple[Any, ...], copy: bool) -> tuple[Any, list[A
     The tensors set the device and the precision. Raw arrays and numbers follow them.
     """
     held = [x._data for x in inputs if isinstance(x, tensors.Tensor)]
+    if len(held) == len(inputs) and len({(type(x), x.dtype) for x in held}) == 1:
+        # The usual case, and there is nothing to convert.
+        return array_module(held[0]), held, held[0].dtype if held[0].dtype.kind in "fc" else None
     leaders = held or [x for x in inputs if is_array(x)] or [np.empty(0)]
     first = leaders[0]
     if any(type(x) is not type(first) and device_of(x) != device_of(first) for x in leaders):

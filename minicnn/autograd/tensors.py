@@ -8,7 +8,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..backend import Array, array_module, default_device, device_of, freeze, to_device
+from ..backend import (
+    Array,
+    aligned_copy,
+    array_module,
+    default_device,
+    device_of,
+    freeze,
+    to_device,
+)
 from .graph import Node, Source, walk
 
 Axis: TypeAlias = int | tuple[int, ...] | None
@@ -59,11 +67,11 @@ class Tensor:
     ) -> None:
         data = _raw(data)
         array = to_device(data, device or ("gpu" if device_of(data) == "gpu" else default_device()))
-        array = array.astype(dtype or (np.float32 if array.dtype == np.float16 else array.dtype))
-        if array.dtype.kind not in ("fc" if requires_grad else "biufc"):
+        dtype = np.dtype(dtype or (np.float32 if array.dtype == np.float16 else array.dtype))
+        if dtype.kind not in ("fc" if requires_grad else "biufc"):
             needed = "floats to have a gradient" if requires_grad else "numbers"
-            raise TypeError(f"a tensor must hold {needed}, not {array.dtype}")
-        self._data, self._node = freeze(array), None
+            raise TypeError(f"a tensor must hold {needed}, not {dtype}")
+        self._data, self._node = freeze(aligned_copy(array, dtype)), None
         self.requires_grad, self.grad = requires_grad, None
 
     @staticmethod

@@ -10,14 +10,14 @@ from .arrays import (
     device_of,
     freeze,
     is_array,
-    normal_cdf,
     sum_of_products,
     to_device,
     using_device,
     zero_outside,
 )
 from .context import setting
-from .memory import keep_freed_memory
+from .memory import aligned_copy, aligned_empty, keep_freed_memory
 from .random import generator, keep_mask, seed, seeded
 from .rows import dense_advantage, gather_dot, gather_sum, scatter_sum
+from .special import normal_cdf
 from .threads import parallel_map, pieces, thread_count

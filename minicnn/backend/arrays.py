@@ -42,16 +42,21 @@ def using_device(device: str) -> Any:
     return setting(_device, device)
 
 
+@functools.cache
+def _lives_on_gpu(kind: Any) -> bool:
+    return hasattr(kind, "__cuda_array_interface__")
+
+
 def is_array(value: object) -> bool:
-    return isinstance(value, np.ndarray) or hasattr(type(value), "__cuda_array_interface__")
+    return isinstance(value, np.ndarray) or _lives_on_gpu(type(value))
 
 
 def device_of(value: object) -> str:
-    return "cpu" if isinstance(value, np.ndarray) or not is_array(value) else "gpu"
+    return "gpu" if _lives_on_gpu(type(value)) else "cpu"
 
 
 def array_module(array: Array) -> ArrayModule:
-    return np if device_of(array) == "cpu" else cupy()
+    return cupy() if _lives_on_gpu(type(array)) else np
 
 
 def to_device(value: Any, device: str) -> Array:
@@ -78,15 +83,6 @@ def check_ids(ids: Any, count: int, what: str) -> None:
     if ids.size and not 0 <= (low := int(ids.min())) <= int(ids.max()) < count:
         bad = low if low < 0 else int(ids.max())
         raise IndexError(f"{what} must lie in 0..{count - 1}, but one is {bad}")
-
-
-def normal_cdf(x: Array) -> Array:
-    """Φ(x) = (1 + erf(x/√2)) / 2."""
-    if device_of(x) == "cpu":
-        from scipy.special import ndtr
-    else:
-        from cupyx.scipy.special import ndtr
-    return ndtr(x)
 
 
 def zero_outside(array: Array, keep: Array) -> None:

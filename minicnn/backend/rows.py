@@ -19,18 +19,20 @@ from typing import Any
 import numpy as np
 
 from .arrays import Array, array_module, check_ids
-from .threads import parallel_map, pieces, thread_count
+from .memory import aligned_empty
+from .threads import pieces
 
 
 def dense_advantage(x: Array) -> int:
-    """How many rows a matrix product handles in the time that gathering handles one."""
-    return 4 if _twins(x) else 24
+    """How many rows a matrix product handles, for each token, in the time of gathering one."""
+    return 6 if _twins(x) else 24
 
 
 def gather_dot(x: Array, table: Array, ids: Array) -> Array:
     """out[t, j] = x[t] · table[ids[t, j]]"""
-    xp = array_module(x)
-    out = xp.empty(ids.shape, x.dtype)
+    if _mostly_picked(x, ids, len(table)):
+        return (x @ table.T).take(_flat(ids, len(table)))
+    out = np.empty(ids.shape, x.dtype)
     if twins := _twins(x):
         twins.gather_dot(*_contiguous(x, table, ids), out)
     else:
@@ -42,22 +44,40 @@ def gather_dot(x: Array, table: Array, ids: Array) -> Array:
 
 def gather_sum(weights: Array, table: Array, ids: Array, out: Array) -> None:
     """out[t] = Σ_j weights[t, j] table[ids[t, j]]"""
-    if twins := _twins(table):
+    if _mostly_picked(table, ids, len(table)):
+        array_module(table).matmul(_dense(weights, ids, len(table)), table, out=out)
+    elif twins := _twins(table):
         twins.gather_sum(*_contiguous(weights, table, ids), out)
     else:
         out[...] = _sparse(weights, ids, len(table)) @ table
 
 
 def scatter_sum(weights: Array, x: Array, ids: Array, rows: int) -> Array:
-    """out[i] = Σ weights[t, j] x[t] over all (t, j) with ids[t, j] = i, added in order of t."""
+    """out[i] = Σ weights[t, j] x[t] over all (t, j) with ids[t, j] = i"""
+    if _mostly_picked(x, ids, rows) and x.shape[1] > 1:
+        return _dense(weights, ids, rows).T @ x
     if not (twins := _twins(x)):
         return _sparse(weights, ids, rows).T @ x
-    out = np.zeros((rows, x.shape[1]), x.dtype)
-    arrays = _contiguous(weights, x, ids)
-    # Each row belongs to one thread, so the sums do not depend on how threads are scheduled.
-    shares = thread_count() if ids.size * x.shape[1] > 1 << 23 else 1
-    parallel_map(lambda share: twins.scatter_sum(*arrays, share, shares, out), range(shares))
+    out = aligned_empty(np, (rows, x.shape[1]), x.dtype)
+    out.fill(0)
+    twins.scatter_sum(*_contiguous(weights, x, ids), out)
     return out
+
+
+def _mostly_picked(like: Array, ids: Array, rows: int) -> bool:
+    """In a shallow forest a token picks so many of the rows that S is best stored whole."""
+    return len(ids) >= 32 and rows <= dense_advantage(like) * ids.shape[1] // 2
+
+
+def _flat(ids: Array, rows: int) -> Array:
+    check_ids(ids, rows, "row indices")
+    return ids + rows * array_module(ids).arange(len(ids))[:, None]
+
+
+def _dense(weights: Array, ids: Array, rows: int) -> Array:
+    matrix = np.zeros(len(ids) * rows, weights.dtype)
+    np.add.at(matrix, _flat(ids, rows).ravel(), weights.ravel())
+    return matrix.reshape(len(ids), rows)
 
 
 def _sparse(weights: Array, ids: Array, rows: int) -> Any:

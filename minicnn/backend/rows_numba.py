@@ -31,18 +31,21 @@ def gather_sum(weights: Array, table: Array, ids: Array, out: Array) -> None:
     check(ids, table)
     for t in range(ids.shape[0]):
         out[t] = 0
-        for j in range(ids.shape[1]):
-            i, weight = ids[t, j], weights[t, j]
+        for j in range(0, ids.shape[1] - 1, 2):  # two rows at a time halves the stores
+            a, b, u, v = ids[t, j], ids[t, j + 1], weights[t, j], weights[t, j + 1]
             for h in range(out.shape[1]):
-                out[t, h] += weight * table[i, h]
+                out[t, h] += u * table[a, h] + v * table[b, h]
+        if ids.shape[1] % 2:
+            a, u = ids[t, -1], weights[t, -1]
+            for h in range(out.shape[1]):
+                out[t, h] += u * table[a, h]
 
 
 @kernel
-def scatter_sum(weights: Array, x: Array, ids: Array, share: int, shares: int, out: Array) -> None:
+def scatter_sum(weights: Array, x: Array, ids: Array, out: Array) -> None:
     check(ids, out)
     for t in range(ids.shape[0]):
         for j in range(ids.shape[1]):
             i, weight = ids[t, j], weights[t, j]
-            if i % shares == share:
-                for h in range(out.shape[1]):
-                    out[i, h] += weight * x[t, h]
+            for h in range(out.shape[1]):
+                out[i, h] += weight * x[t, h]

@@ -51,7 +51,7 @@ def gradcheck(
         except Exception as problem:
             summary = f"the backward pass of the op {name!r} does not run"
             return Report("fail", summary, (place, str(problem)), name)
-        for finding, used in _examine(alone, method, full, each_variable=True):
+        for finding, used in _examine(alone, method, full):
             if finding.outcome == "fail":
                 summary = f"the backward pass of the op {name!r} is wrong"
                 return _failure(summary, place, finding, name, _parameter_names(call))
@@ -63,7 +63,7 @@ def gradcheck(
 
     if not np.isfinite(y).all():
         return Report("inconclusive", "f's output is not finite; `detect_nonfinite` shows why")
-    ((finding, used),) = _examine(whole, "richardson" if by_differences else method, full, False)
+    ((finding, used),) = _examine(whole, "richardson" if by_differences else method, full)
     if finding.outcome == "fail":
         summary = "no op is wrong alone, but the gradient of the whole is"
         return _failure(
@@ -89,20 +89,18 @@ def gradcheck(
     return Report("pass", summary, tuple(notes), error=error)
 
 
-def _examine(
-    subject: Subject, method: str, full: bool, each_variable: bool
-) -> list[tuple[Finding, str]]:
-    """Findings, with the method that each needed. An op is cheap, so it gets more probes."""
+def _examine(subject: Subject, method: str, full: bool) -> list[tuple[Finding, str]]:
+    """Findings, with the method that each needed. An op may be complex-safe in some inputs only."""
     variables = [i for i, x in enumerate(subject.point) if x.size]
     by_method: dict[str, list[int]] = {}
     with np.errstate(all="ignore"):
         trial = Comparison(subject, subject.point, method)
-        for group in [[i] for i in variables] if each_variable else [variables]:
+        for group in [[i] for i in variables] if subject.is_one_op else [variables]:
             usable = method != "complex" or trial.complex_step_holds(group)
             by_method.setdefault(method if usable else "richardson", []).extend(group)
         full = full and max(trial.y.size, *(x.size for x in subject.point)) <= MAX_FULL
         return [
-            (Comparison(subject, subject.point, used, full).judge(group, each_variable), used)
+            (Comparison(subject, subject.point, used, full).judge(group), used)
             for used, group in by_method.items()
         ]
 

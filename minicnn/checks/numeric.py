@@ -39,7 +39,10 @@ FORMULAS = {"complex": complex_step, "richardson": richardson, "central": centra
 
 
 def differences(line: Line, scale: float, weights: Array, method: str) -> tuple[Array, float]:
-    """Try ever smaller steps. Returns the best estimate, and a bound on ‖weights · its error‖."""
+    """Try ever smaller steps. Returns the best estimate, and a bound on ‖weights · its error‖.
+
+    `scale` is the size of x. A function may vary on that scale, or on the scale of 1.
+    """
     known: dict[complex, Array] = {}
 
     def at(t: complex) -> Array:
@@ -50,15 +53,19 @@ def differences(line: Line, scale: float, weights: Array, method: str) -> tuple[
         return ((at(h) - at(0)) - (at(0) - at(-h))) / h
 
     best, best_error = np.full(at(0).shape, np.nan), math.inf
-    for h in (scale * 4.0**-k for k in range(4, 21)):
-        rounding = np.finfo(at(0).dtype).eps * norm(weights * at(0) * (at(h) != at(-h))) / h
+    h = max(scale, 1) / 64
+    while (h := h / 4) > 1e-12 * min(scale, 1):
         estimate, previous = (FORMULAS[method](at, step) for step in (h, 4 * h))
+        ulps = np.finfo(at(0).dtype).eps * at(0) * (at(h) != at(-h))
+        rounding = (norm(weights * ulps) + EPS * scale * norm(weights * estimate)) / h  # of f; of x
         kink = norm(weights * (4 * bend(h) - bend(4 * h)))
         error = 4 * (norm(weights * (estimate - previous)) + kink + rounding)
         if error < best_error:
-            # Estimates that contradict each other are both in doubt.
             jump = norm(weights * (estimate - best))
-            best, best_error = estimate, jump if jump > error + best_error else error
+            if best_error < norm(weights * best) and jump > error + best_error:
+                # It contradicts a usable estimate, as when the step is lost in rounding inside f.
+                return best, jump if estimate.any() else best_error
+            best, best_error = estimate, error
         if 16 * rounding >= best_error:  # smaller steps can only be worse
             break
     return best, best_error

@@ -20,8 +20,10 @@ class Subject:
     Its variables are those that require a gradient. Its value is its float outputs as one vector.
     """
 
-    def __init__(self, run: Callable[[], Any], tensors: dict[Tensor, str], seed: int) -> None:
-        self.run, self.seed = run, seed
+    def __init__(
+        self, run: Callable[[], Any], tensors: dict[Tensor, str], seed: int, is_one_op: bool = False
+    ) -> None:
+        self.run, self.seed, self.is_one_op = run, seed, is_one_op
         self.constants = {x: _wide(x.numpy()) for x in tensors if not x.requires_grad}
         self.variables = [x for x in tensors if x.requires_grad]
         self.names = [tensors[x] for x in self.variables]
@@ -54,7 +56,7 @@ class Subject:
         for x, given in zip(arguments, call.inputs):
             if x is not None:
                 x.requires_grad = isinstance(given, Tensor) and given.requires_grad
-        return cls(lambda: call.op(*arguments, **call.options), tensors, seed)
+        return cls(lambda: call.op(*arguments, **call.options), tensors, seed, is_one_op=True)
 
     def calls(self) -> list[Call]:
         calls: list[Call] = []

@@ -20,7 +20,7 @@ def blank() -> Any:
 
 def constant(shape: tuple[int, ...], value: float) -> Tensor:
     check_memory(math.prod(shape))
-    return tensor(np.broadcast_to(np.float32(value), shape).copy(), requires_grad=True)
+    return tensor(np.broadcast_to(np.float32(value), shape), requires_grad=True)
 
 
 def normal(shape: tuple[int, ...], variance: float) -> Tensor:

@@ -4,17 +4,26 @@ import math
 from collections.abc import Iterable
 
 from ..autograd import Tensor
-from ..backend import Array, ArrayModule, array_module, freeze, parallel_map, pieces
+from ..backend import Array, ArrayModule, aligned_empty, array_module, freeze, parallel_map, pieces
 
 
 class Optimizer:
-    """Clips the gradients, then applies `update` to each parameter. Set `lr` at any time."""
+    """Clips the gradients, then applies `update` to each parameter. Set `lr` at any time.
+
+    Weight decay shrinks the weights themselves, as in AdamW (Loshchilov and Hutter 2019).
+    """
 
     buffer_count = 0  # arrays of state for each parameter
 
-    def __init__(self, parameters: Iterable[Tensor], lr: float, clip_norm: float = math.inf):
+    def __init__(
+        self,
+        parameters: Iterable[Tensor],
+        lr: float,
+        clip_norm: float = math.inf,
+        weight_decay: float = 0.0,
+    ) -> None:
         self.parameters = list(dict.fromkeys(parameters))
-        self.lr, self.clip_norm, self.steps = lr, clip_norm, 0
+        self.lr, self.clip_norm, self.weight_decay, self.steps = lr, clip_norm, weight_decay, 0
         self.buffers = {
             p: array_module(p.data).zeros((self.buffer_count, p.size), p.dtype)
             for p in self.parameters
@@ -31,14 +40,15 @@ class Optimizer:
         if not math.isfinite(norm):
             raise FloatingPointError("the gradient is not finite, so no weight was changed")
         scale = min(1.0, self.clip_norm / (norm + 1e-6))
+        shrink = 1 - self.lr * self.weight_decay
         self.steps += 1
 
         def advance(p: Tensor) -> None:
             xp, old = array_module(p.data), p.data.ravel()
-            new = xp.empty_like(old)
+            new = aligned_empty(xp, old.shape, old.dtype)
             for piece in pieces(old):
                 change = self.update(xp, gradients[p][piece] * scale, *self.buffers[p][:, piece])
-                xp.add(old[piece], change, out=new[piece])
+                xp.add(old[piece] * shrink if shrink < 1 else old[piece], change, out=new[piece])
             p._data = freeze(new).reshape(p.shape)
 
         largest_first = sorted(gradients, key=lambda p: -p.size)
@@ -66,8 +76,9 @@ class Nesterov(Optimizer):
         lr: float = 0.25,
         momentum: float = 0.99,
         clip_norm: float = math.inf,
+        weight_decay: float = 0.0,
     ) -> None:
-        super().__init__(parameters, lr, clip_norm)
+        super().__init__(parameters, lr, clip_norm, weight_decay)
         self.momentum = momentum
 
     def update(self, xp: ArrayModule, g: Array, *buffers: Array) -> Array:
@@ -94,8 +105,9 @@ class Adam(Optimizer):
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         clip_norm: float = math.inf,
+        weight_decay: float = 0.0,
     ) -> None:
-        super().__init__(parameters, lr, clip_norm)
+        super().__init__(parameters, lr, clip_norm, weight_decay)
         self.betas, self.eps = betas, eps
 
     def update(self, xp: ArrayModule, g: Array, *buffers: Array) -> Array:

@@ -11,21 +11,26 @@ from ..autograd import Backward, Tensor, op, raw
 from ..backend import (
     Array,
     ArrayModule,
+    aligned_empty,
     dense_advantage,
     gather_dot,
     gather_sum,
     parallel_map,
     pieces,
     scatter_sum,
+    thread_count,
 )
 from .activations import gelu
-from .dense import as_rows
+from .dense import as_rows, linear
 
-PIECE_BYTES = 3 << 20
+PIECE_BYTES = 6 << 20
+THREADED_WORK = 1 << 25  # multiplications; below this, starting threads costs more than it saves
 
 
 def fast_feedforward(x: Any, w_in: Any, w_out: Any, bias: Any = None, trees: int = 1) -> Tensor:
     """The output of `hard_tree`, without its routes."""
+    if len(w_in) == trees and w_in.shape == w_out.shape and trees > 0:  # depth 1: nothing to route
+        return linear(gelu(linear(x, w_in, bias)), w_out.T)
     return hard_tree(x, w_in, w_out, bias, trees=trees)[0]
 
 
@@ -47,7 +52,7 @@ def hard_tree(
         y += gelu(λ) w_out[i]
         go to the right child if λ > 0, otherwise to the left.
 
-    Returns y (..., H), and the nodes and their logits λ, both (..., K, D).
+    Returns y (..., H), and the visited rows i and their logits λ, both (..., K, D).
 
     Unless some λ is exactly 0, a small change moves no token to another path. So the branching
     has no gradient, and what is left is a dense layer of the K D visited units. For each visit,
@@ -59,20 +64,28 @@ def hard_tree(
     """
     K, N, D = trees, *_tree_size(x, w_in, w_out, bias, trees)
     tokens = as_rows(x)
-    y = xp.empty(tokens.shape, x.dtype)
-    parts = pieces(tokens, PIECE_BYTES)
+    y = aligned_empty(xp, tokens.shape, x.dtype)
+    rows = xp.empty((len(tokens), K * D), xp.int64)  # the rows i that each token visits
+    logits = xp.empty((len(tokens), K * D), x.dtype)
+    parts = _parts(tokens, K * D)
 
-    def forward_part(part: slice) -> tuple[Array, Array, Array, Backward]:
-        rows, logits = route(xp, tokens[part], w_in, bias, K, D)
-        active, gelu_backward = raw(gelu)(xp, logits)
-        gather_sum(active, w_out, rows, out=y[part])
-        return rows, logits, active, gelu_backward
+    def forward_part(part: slice) -> tuple[Array, Backward]:
+        route(
+            xp,
+            tokens[part],
+            w_in,
+            bias,
+            rows[part].reshape(-1, K, D),
+            logits[part].reshape(-1, K, D),
+        )
+        active, gelu_backward = raw(gelu)(xp, logits[part])
+        gather_sum(active, w_out, rows[part], out=y[part])
+        return active, gelu_backward
 
-    *joined, gelu_backwards = zip(*parallel_map(forward_part, parts))
-    rows, logits, active = map(xp.concatenate, joined)
+    actives, gelu_backwards = zip(*parallel_map(forward_part, parts))
 
     def backward(g: Array) -> tuple[Array, Array, Array, Array | None]:
-        g, dx = as_rows(g), xp.empty(tokens.shape, x.dtype)
+        g, dx = as_rows(g), aligned_empty(xp, tokens.shape, x.dtype)
 
         def backward_part(i: int) -> Array:
             (delta,) = gelu_backwards[i](gather_dot(g[parts[i]], w_out, rows[parts[i]]))
@@ -80,37 +93,49 @@ def hard_tree(
             return delta
 
         delta = xp.concatenate(parallel_map(backward_part, range(len(parts))))
-        dw_in, dw_out = scatter_sum(delta, tokens, rows, K * N), scatter_sum(active, g, rows, K * N)
-        ones = xp.ones((len(g), 1), g.dtype)
-        dbias = None if bias is None else scatter_sum(delta, ones, rows, K * N)[:, 0]
-        return dx.reshape(x.shape), dw_in, dw_out, dbias
+        sums = (delta, tokens), (xp.concatenate(actives), g), (delta, xp.ones_like(g[:, :1]))
+        dw_in, dw_out, dbias = parallel_map(
+            lambda s: scatter_sum(*s, rows, K * N), sums, len(parts) > 1
+        )
+        return dx.reshape(x.shape), dw_in, dw_out, dbias[:, 0]
 
     paths = (*x.shape[:-1], K, D)
-    nodes = rows.reshape(paths) - N * xp.arange(K)[:, None]
-    return y.reshape(x.shape), backward, nodes, logits.reshape(paths)
+    return y.reshape(x.shape), backward, rows.reshape(paths), logits.reshape(paths)
 
 
 def route(
-    xp: ArrayModule, x: Array, w_in: Array, bias: Array | None, K: int, D: int
-) -> tuple[Array, Array]:
-    """The weight rows that each token visits, and the logits there: both (tokens, K D)."""
-    N = 2**D - 1
-    # Near the root a level has so few nodes that one matrix product over all of them is fastest.
-    top_levels = min(D, dense_advantage(x).bit_length())
-    top_nodes = 2**top_levels - 1
-    top = x @ as_rows(w_in.reshape(K, N, x.shape[1])[:, :top_nodes]).T
-    top_roots, roots = top_nodes * xp.arange(len(x) * K).reshape(len(x), K), N * xp.arange(K)
+    xp: ArrayModule, x: Array, w_in: Array, bias: Array | None, rows: Array, logits: Array
+) -> None:
+    """Fill in the rows that each token visits, and the logits there: both (tokens, K, D)."""
+    tokens, K, D = rows.shape
+    N, top_levels = 2**D - 1, _top_levels(x, K, D)
+    roots = xp.arange(0, K * N, N)
+    if top_nodes := 2**top_levels - 1:
+        top = x @ as_rows(w_in.reshape(K, N, x.shape[1])[:, :top_nodes]).T
+        row_to_top = top_nodes * xp.arange(tokens * K).reshape(tokens, K) - roots
 
-    rows, logits = xp.empty((len(x), K, D), xp.int64), xp.empty((len(x), K, D), x.dtype)
-    node = xp.zeros((len(x), K), xp.int64)
+    row = xp.zeros((tokens, K), xp.int64) + roots
+    shift = 1 - row  # node n has the children 2n + 1 and 2n + 2, and row = root + n
     for level in range(D):
-        row = roots + node
-        logit = top.take(top_roots + node) if level < top_levels else gather_dot(x, w_in, row)
+        logit = top.take(row + row_to_top) if level < top_levels else gather_dot(x, w_in, row)
         if bias is not None:
-            logit += bias[row]
+            logit += bias.take(row)
         rows[:, :, level], logits[:, :, level] = row, logit
-        node = 2 * node + 1 + (logit.real > 0)
-    return rows.reshape(len(x), K * D), logits.reshape(len(x), K * D)
+        row += row + shift
+        row += logit.real > 0
+
+
+def _parts(tokens: Array, visits: int) -> list[slice]:
+    """Parts that stay in cache from level to level, and enough of them for every core."""
+    cores = thread_count() if tokens.size * visits > THREADED_WORK else 1
+    return pieces(tokens, min(PIECE_BYTES, tokens.nbytes // cores + tokens[:1].nbytes))
+
+
+def _top_levels(x: Array, K: int, D: int) -> int:
+    """Near the root there are so few nodes that one matrix product over all of them can be best."""
+    advantage = min(dense_advantage(x), len(x) // 4)
+    levels = min(D, advantage.bit_length())  # those with at most `advantage` nodes in a tree
+    return levels if K * (levels * advantage - 2**levels) > 32 else 0  # 32: its fixed cost
 
 
 def _tree_size(x: Array, w_in: Array, w_out: Array, bias: Array, trees: int) -> tuple[int, int]:

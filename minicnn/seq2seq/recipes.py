@@ -32,6 +32,7 @@ class Recipe:
     tie_embeddings: bool = setting(False, "use the target embedding as the output matrix")
     trees: tuple[int, int] | None = setting(None, "KxD: add K trees of D levels to each block")
     dropout: float = setting(0.2, "probability of dropping a value", high=0.99)
+    word_dropout: float = setting(0.0, "probability of showing an input token as <unk>", high=0.99)
 
     optimizer: str = setting("adam", "adam, or Nesterov momentum 0.99", ("adam", "nesterov"))
     schedule: str = setting("linear", "of the learning rate", ("linear", "plateau"))
@@ -40,6 +41,7 @@ class Recipe:
     total_steps: int = setting(4500, "updates in the whole schedule", low=1)
     max_tokens: int = setting(2000, "tokens on each side of a batch, with padding", low=1, high=1e6)
     clip_norm: float = setting(1.0, "largest norm of the gradient", low=1e-9, high=math.inf)
+    weight_decay: float = setting(0.0, "each update shrinks the weights by lr times this")
     label_smoothing: float = setting(0.1, "probability moved to the wrong tokens", high=1)
     scale_encoder_gradient: bool = setting(True, "as the authors do")
     valid_every: int = setting(250, "updates between validations; 0 means one epoch")

@@ -4,12 +4,14 @@ import functools
 import operator
 from collections.abc import Sequence
 
+import numpy as np
+
 from .. import ops
 from ..autograd import grad, no_grad
-from ..backend import Array, keep_freed_memory, parallel_map, seeded, thread_count
+from ..backend import Array, keep_freed_memory, keep_mask, parallel_map, seeded, thread_count
 from ..models import ConvS2S
 from ..nn import Optimizer
-from ..text import PAD, Batch
+from ..text import PAD, UNK, Batch
 
 MIN_SHARD_TOKENS = 256  # below this, a shard's own copy of the gradients costs more than it saves
 
@@ -20,6 +22,7 @@ def train_step(
     batch: Batch,
     smoothing: float = 0.0,
     scale_encoder_gradient: bool = False,
+    word_dropout: float = 0.0,
     seed: int = 0,
 ) -> tuple[float, float]:
     """Update the model once. Returns the loss per target token and the norm of its gradient.
@@ -34,7 +37,8 @@ def train_step(
 
     def differentiate(i: int) -> list[Array]:
         with seeded(seed, optimizer.steps, i):
-            logits = model(shards[i].src, shards[i].prev, scale_encoder_gradient)
+            inputs = (_hide_words(ids, word_dropout) for ids in (shards[i].src, shards[i].prev))
+            logits = model(*inputs, scale_encoder_gradient=scale_encoder_gradient)
         loss = ops.cross_entropy(logits, shards[i].tgt, smoothing, ignore=PAD).sum() / tokens
         del logits  # the largest array: let the backward pass free it
         return [loss.data, *grad(loss, parameters)]
@@ -49,6 +53,10 @@ def train_step(
     norm = optimizer.step()
     optimizer.zero_grad()
     return float(loss), norm
+
+
+def _hide_words(ids: Array, p: float) -> Array:
+    return np.where(keep_mask(np, ids.shape, p) | (ids < UNK), ids, UNK) if p else ids
 
 
 @no_grad()

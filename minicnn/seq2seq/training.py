@@ -97,11 +97,11 @@ class Run:
         self.valid_batches = [valid.batch(group) for group in valid.groups()]
         self.valid_pairs = [pairs["validation"][i] for i in valid.usable]
         self.valid_every = self.recipe.valid_every or len(self.data.groups())
-        parameters, clip_norm = self.model.parameters(), self.recipe.clip_norm
+        limits = {"clip_norm": self.recipe.clip_norm, "weight_decay": self.recipe.weight_decay}
         self.optimizer = (
-            nn.Adam(parameters, betas=(0.9, 0.98), clip_norm=clip_norm)
+            nn.Adam(self.model.parameters(), betas=(0.9, 0.98), **limits)
             if self.recipe.optimizer == "adam"
-            else nn.Nesterov(parameters, clip_norm=clip_norm)
+            else nn.Nesterov(self.model.parameters(), **limits)
         )
 
     def continue_to(self, max_steps: int | None, save_every: int) -> None:
@@ -150,10 +150,12 @@ class Run:
     def update(self, batches: Iterator[Any]) -> dict[str, float]:
         recipe, progress, started = self.recipe, self.progress, time.perf_counter()
         batch, self.optimizer.lr = next(batches), self.rate()
-        options = recipe.label_smoothing, recipe.scale_encoder_gradient, recipe.seed
+        options = recipe.label_smoothing, recipe.scale_encoder_gradient, recipe.word_dropout
         try:
             with np.errstate(all="ignore"):  # one clear error, not a page of warnings
-                loss, norm = train_step(self.model.train(), self.optimizer, batch, *options)
+                loss, norm = train_step(
+                    self.model.train(), self.optimizer, batch, *options, recipe.seed
+                )
         except FloatingPointError:
             raise FloatingPointError(
                 f"training diverged at step {progress.step + 1}: try a lower --lr. "

@@ -2,17 +2,18 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import ndtr
 
 from minicnn import backend
 
-from ..support import assert_close, assert_same
+from ..support import assert_close
 
 
 def on_device(*arrays):
     return [backend.to_device(array, backend.default_device()) for array in arrays]
 
 
-@given(st.integers(0, 9), st.integers(1, 5), st.integers(1, 70), st.integers(1, 300))
+@given(st.integers(0, 70), st.integers(1, 9), st.integers(1, 70), st.integers(1, 300))
 def test_the_kernels_are_products_with_a_sparse_matrix(kernels, tokens, picks, rows, width):
     rng = np.random.default_rng(0)
     x, table = rng.normal(size=(width, tokens)).T, rng.normal(size=(rows, width))
@@ -41,12 +42,8 @@ def test_an_index_outside_the_table_is_an_error(kernels, bad):
             call()
 
 
-@pytest.mark.cpu_only
-def test_threaded_scatters_give_the_bits_of_serial_ones(kernels):
-    rng = np.random.default_rng(0)
-    x, weights = rng.random((9000, 256), np.float32), rng.random((9000, 4), np.float32)
-    ids = rng.integers(500, size=weights.shape)
-    threaded = backend.scatter_sum(weights, x, ids, 500)
-    for serial in backend.parallel_map(lambda _: backend.scatter_sum(weights, x, ids, 500), [0, 1]):
-        assert_same(threaded, serial)
-    assert_close(threaded.sum(0) / 9000, weights.sum(1) @ x / 9000, atol=1e-4)
+def test_the_float32_normal_cdf_is_right_to_rounding():
+    x = np.r_[np.linspace(-9, 9, 2_000_001), -1e30, 1e30].astype(np.float32)
+    cdf = backend.normal_cdf(x)
+    assert cdf.dtype == np.float32 and cdf[-2:].tolist() == [0, 1]
+    assert_close(cdf, ndtr(x.astype(np.float64)), atol=1.2e-7)  # one ulp of 1

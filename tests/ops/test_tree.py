@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import minicnn as mc
 from minicnn import ops
 from minicnn.checks.strategies import forests
 
@@ -22,10 +23,10 @@ def test_the_authors_vectors(kernels, name, dtype, atol):
     names = "linear_in.weight", "linear_out.weight", "linear_in.bias"
     arrays = [vectors["x"], *(vectors["param." + name] for name in names)]
     x, w_in, w_out, bias = leaves(*(array.astype(dtype) for array in arrays))
-    y, nodes, logits = ops.hard_tree(x, w_in, w_out.T, bias, trees=settings["trees"])
+    y, rows, logits = ops.hard_tree(x, w_in, w_out.T, bias, trees=settings["trees"])
     y.backward(vectors["grad_y"])
     assert y.dtype == dtype
-    assert_same(nodes, vectors["nodes"])
+    assert_same(host(rows) % settings["nodes_per_tree"], vectors["nodes"])
     assert_close(logits, vectors["path_logits"], atol)
     assert_close(y, vectors["y"], atol)
     assert_close(x.grad, vectors["grad_x"], atol)
@@ -50,7 +51,8 @@ def test_it_equals_its_slow_twin(kernels, forest):
 @given(forests())
 def test_each_visited_node_is_a_child_of_the_last(forest):
     arrays, K, D = forest
-    nodes, logits = map(host, ops.hard_tree(*leaves(*arrays), trees=K)[1:])
+    rows, logits = map(host, ops.hard_tree(*leaves(*arrays), trees=K)[1:])
+    nodes = rows - (2**D - 1) * np.arange(K)[:, None]
     assert nodes.shape == (len(arrays[0]), K, D) and not nodes[..., 0].any()
     assert_same(nodes[..., 1:], (2 * nodes + 1 + (logits > 0))[..., :-1])
 
@@ -59,14 +61,14 @@ def test_each_visited_node_is_a_child_of_the_last(forest):
 def test_unvisited_nodes_neither_matter_nor_learn(kernels, forest):
     (x, *weights), K, D = forest
     parameters = leaves(*weights)
-    y, nodes, _ = ops.hard_tree(x, *parameters, trees=K)
+    y, rows, _ = ops.hard_tree(x, *parameters, trees=K)
     y.sum().backward()
     unvisited = np.ones(len(weights[0]), bool)
-    unvisited[host(nodes) + (2**D - 1) * np.arange(K)[:, None]] = False
+    unvisited[host(rows)] = False
     for array, parameter in zip(weights, parameters):
         assert not host(parameter.grad)[unvisited].any()
         array[unvisited] = 1e6
-    assert_same(ops.fast_feedforward(x, *leaves(*weights), trees=K), y)
+    assert_same(ops.hard_tree(x, *leaves(*weights), trees=K)[0], y)
 
 
 @given(st.integers(1, 40))
@@ -81,19 +83,28 @@ def test_zero_goes_left(kernels):
     assert_same(nodes, [2 ** np.arange(8) - 1])
 
 
-@pytest.mark.parametrize(("K", "D"), [(2, 7), (5, 2), (9, 1)])
+@pytest.mark.parametrize(("K", "D"), [(2, 7), (40, 2), (16, 5)])
 def test_many_pieces_give_what_one_does(kernels, monkeypatch, K, D):
     rng = np.random.default_rng(0)
     x, g = rng.normal(size=(2, 300, 8))
     arrays = x, *rng.normal(size=(2, K * (2**D - 1), 8)), rng.normal(size=K * (2**D - 1))
     whole, split = leaves(*arrays), leaves(*arrays)
     expected = ops.fast_feedforward(*whole, trees=K)
-    monkeypatch.setattr(ops.tree, "PIECE_BYTES", 1000)
+    monkeypatch.setattr(ops.tree, "PIECE_BYTES", 200)
     y = ops.fast_feedforward(*split, trees=K)
     assert_close(y, expected)
     (y + expected).backward(g)
     for a, b in zip(whole, split):
         assert_close(a.grad, b.grad)
+
+
+@pytest.mark.cpu_only
+def test_every_run_gives_the_same_bits(kernels):
+    rng = np.random.default_rng(0)
+    x, w = leaves(*(rng.standard_normal((rows, 256), np.float32) for rows in (20_000, 255)))
+    first, second = (mc.grad(ops.fast_feedforward(x, w, w), [x, w], x.data) for _ in range(2))
+    for a, b in zip(first, second):
+        assert_same(a, b)
 
 
 def test_no_tokens(kernels):

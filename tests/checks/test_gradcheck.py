@@ -1,0 +1,197 @@
+import collections
+
+import numpy as np
+import pytest
+
+import minicnn as mc
+from minicnn import checks, ops
+
+from ..support import assert_close, leaves
+from .planted import UNSAFE, awkward, bugs, faint, magnitude, one_element, plant
+
+pytestmark = pytest.mark.cpu_only  # the planted ops call SciPy
+X = np.random.default_rng(0).normal(size=(3, 5))
+
+
+def small_model(**options):
+    layers = {"encoder_layers": ((6, 3),) * 3, "decoder_layers": ((6, 3),) * 3}
+    model = mc.models.ConvS2S(9, 9, embed_dim=6, trees=(2, 3), **layers | options)
+    return model, np.array([[4, 5, 6, 2], [7, 2, 1, 1]]), np.array([[2, 4, 5], [2, 8, 1]])
+
+
+@pytest.mark.parametrize("bug", bugs())
+@pytest.mark.parametrize("seed", range(5))
+def test_planted_bugs_are_caught_and_named(bug, seed):
+    op, inputs = bugs(seed)[bug]
+    report = mc.gradcheck(op, *inputs, seed=seed)
+    assert (report.verdict, report.culprit, bool(report)) == ("fail", op.__name__, False)
+    assert len(str(report).splitlines()) <= 10 and "planted.py:" in str(report)
+
+
+@pytest.mark.parametrize(
+    ("bug", "words"),
+    [
+        ("flipped sign", "sign is flipped"),
+        ("missing √0.5", "√2"),
+        ("all zeros", "all zeros"),
+        ("transpose", "wrong places"),
+        ("one element off by 1e-9", "worst element: [1, 0, 0]"),
+    ],
+)
+def test_hints(bug, words):
+    op, inputs = bugs()[bug]
+    assert words in str(mc.gradcheck(op, *inputs))
+
+
+def test_one_wrong_element_is_found_in_a_large_input():
+    x = np.random.default_rng(0).normal(size=(128, 512))
+    assert "[42, 341]" in str(mc.gradcheck(plant(ops.exp, one_element(1e-9)), x))
+
+
+@pytest.mark.parametrize(("name", "position"), [("conv_attention", 2), ("glu", 0), ("residual", 1)])
+def test_the_culprit_is_named_inside_a_deep_model(monkeypatch, name, position):
+    monkeypatch.setattr(ops, name, plant(getattr(ops, name), one_element(1e-9), position))
+    assert mc.gradcheck(*small_model()).culprit == "planted"
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x, wrong: x + 1e-30 * wrong(x),
+        lambda x, wrong: ops.softmax(ops.where(X > 0, wrong(x), -np.inf)),
+        lambda x, wrong: wrong(x).relu().relu(),
+    ],
+)
+def test_a_fault_on_a_faint_masked_or_kinked_branch(f):
+    assert mc.gradcheck(lambda x: f(x, ops.tanh), X)
+    wrong = plant(ops.tanh, lambda dx: dx * (1 + 1e-9))
+    assert mc.gradcheck(lambda x: f(x, wrong), X).culprit == "planted"
+
+
+@pytest.mark.parametrize(("size", "scale"), [(1e-40, 1), (1e-12, 1), (1e12, 1), (1, 1e-8)])
+def test_sensitivity_does_not_depend_on_magnitude(size, scale):
+    wrong = plant(faint, lambda dx: dx * (1 + 1e-9))
+    assert mc.gradcheck(lambda x: faint(x, size=size), X * scale)
+    assert mc.gradcheck(lambda x: wrong(x, size=size), X * scale).culprit == "planted"
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: x * x.numpy(),
+        lambda x: x * abs(x.numpy()),
+        lambda x: x + x.detach(),
+        lambda x: mc.tensor(x.numpy()),
+        lambda x: x * float(x.sum()),
+    ],
+)
+def test_a_path_that_leaves_the_graph(f):
+    report = mc.gradcheck(f, X)
+    assert (report.verdict, report.culprit) == ("fail", None)
+
+
+def test_correct_ops_in_awkward_places_never_fail():
+    verdicts = collections.Counter()
+    for seed in range(1000):
+        f, inputs = awkward(seed)
+        report = mc.gradcheck(f, *inputs, seed=seed)
+        assert report.verdict != "fail", (seed, report)
+        verdicts[report.verdict] += 1
+    assert verdicts["inconclusive"] <= 20
+
+
+@pytest.mark.parametrize("op", UNSAFE)
+def test_ops_unsafe_for_complex_input_are_neither_blamed_nor_cleared_wrongly(op):
+    report = mc.gradcheck(lambda x: op(x.tanh() * 2).exp(), X)
+    assert report and f"'{op.__name__}' is not safe for complex" in str(report)
+    for damage in np.zeros_like, one_element(1e-6):
+        assert mc.gradcheck(plant(op, damage), X).culprit == "planted"
+
+
+@pytest.mark.parametrize(
+    ("f", "inputs"),
+    [
+        (ops.relu, [[1.0, 0.0]]),
+        (magnitude, [[1.0, 0.0]]),
+        (lambda x: x.max(), [[2.0, 2.0, 1.0]]),
+        (lambda x: x.sqrt(), [[0.0, 1.0]]),
+        (ops.fast_feedforward, [[1.0, 1.0], [[1.0, -1], [1, 2], [3, 4]], X[:, :2]]),
+    ],
+)
+def test_a_kink_or_a_tie_is_inconclusive(f, inputs):
+    report = mc.gradcheck(f, *inputs)
+    assert report.verdict == "inconclusive" and "kink" in report.summary
+
+
+def test_a_kink_does_not_excuse_a_fault():
+    assert mc.gradcheck(plant(ops.relu, np.negative), [1.0, 0.0]).culprit == "planted"
+
+
+@pytest.mark.parametrize(
+    ("f", "x"),
+    [
+        (ops.tanh, np.zeros((0, 2))),
+        (lambda ids: mc.tensor(ids), np.arange(3)),
+        (lambda x: mc.tensor(1.0), X),
+        (lambda x: x * np.random.default_rng().random(), X),
+        (ops.log, -abs(X)),
+    ],
+)
+def test_a_check_that_compared_nothing_is_no_pass(f, x):
+    assert mc.gradcheck(f, x).verdict == "inconclusive"
+
+
+def test_a_gradient_of_the_wrong_shape_or_a_nan_is_a_failure():
+    for damage in np.transpose, lambda dx: dx * np.nan:
+        assert mc.gradcheck(plant(ops.tanh, damage), X).culprit == "planted"
+
+
+def test_a_module_is_checked_with_dropout_and_left_as_it_was():
+    model, src, prev = small_model(dropout=0.3)
+    before = [p.data for p in model.parameters()]
+    state = mc.backend.generator().bit_generator.state
+    with mc.no_grad():
+        assert mc.gradcheck(model, src, prev).error < 1e-13
+    assert all(p.data is old and p.grad is None for p, old in zip(model.parameters(), before))
+    assert model.training and mc.backend.generator().bit_generator.state == state
+    report = mc.gradcheck(lambda: model(src, prev, scale_encoder_gradient=True))
+    assert report.culprit == "scale_gradient"
+
+
+def test_closed_over_parameters_are_checked():
+    (w,) = leaves(X.astype(np.float32))
+    assert mc.gradcheck(lambda x: x * w, X)
+    assert mc.gradcheck(lambda x: x * w * w.numpy(), X).verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    "options", [{"method": "central"}, {"method": "richardson"}, {"full": True}]
+)
+def test_other_modes(options):
+    checks.assert_gradients(lambda x: ops.softmax(x @ x.T), X, **options)
+    with pytest.raises(AssertionError, match="'planted' is wrong"):
+        checks.assert_gradients(plant(ops.softmax, one_element(1e-5)), X, **options)
+
+
+def test_jacobian():
+    assert_close(checks.jacobian(lambda v: X @ v, X[0]), X)
+
+
+def test_the_sweep_shows_the_order_of_each_method():
+    sweep = checks.step_size_sweep(ops.tanh, X)
+    assert sweep["complex"][sweep["h"] < 1e-9].max() < 1e-15
+    assert sweep["richardson"].min() < sweep["central"].min() < 1e-9 < 1e-4 < sweep["central"][0]
+    assert sweep["central"][-4] / sweep["central"][-7] == pytest.approx(100, rel=0.05)
+
+
+@np.errstate(all="ignore")
+def test_the_first_op_to_make_a_nan_or_an_infinity_is_named():
+    (x,) = leaves([0.0, 1.0])
+    with checks.detect_nonfinite():
+        ops.softmax(ops.where(x > 0, x, -np.inf)).backward(np.ones(2))
+        ((x - 5) ** 2).sum().backward()
+        with pytest.raises(FloatingPointError, match="forward pass of the op 'log' made a NaN"):
+            (x - 2).log().exp()
+        y = (x * 1).sqrt().sum()
+    with pytest.raises(FloatingPointError, match="backward pass of the op 'power' made an inf"):
+        y.backward()

@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+from hypothesis import given
+
+import minicnn as mc
+from minicnn import ops
+from minicnn.checks.strategies import sequences
+
+from .planted import plant
+
+pytestmark = pytest.mark.cpu_only
+RNG = np.random.default_rng(0)
+X, W, B, TABLE = (RNG.normal(size=size) for size in [(2, 6, 4), (3, 4, 4), 4, (9, 4)])
+IDS, LENGTHS = RNG.integers(9, size=(2, 6)), np.array([6, 3])
+FROM_4_TO_1 = np.outer(np.arange(6) == 1, np.arange(6) == 4)
+
+
+def real(x, lengths):
+    return (np.arange(x.shape[1]) < lengths[:, None])[..., None]
+
+
+def mean(x, lengths):
+    return (x * real(x, lengths)).sum(1) / lengths[:, None]
+
+
+@given(sequences())
+def test_sound_functions_pass(sequence):
+    x, lengths = sequence
+    assert mc.check_causal(lambda x: ops.dropout(np.tri(x.shape[1]) @ x, 0.5), x)
+    assert mc.check_padding(lambda x, n: ops.dropout(x, 0.5) * mean(x, n)[:, None], x, lengths)
+    assert mc.check_padding(lambda x, n: x * mean(x, n)[:, None], x.astype(np.float32), lengths)
+
+
+def test_a_shift_that_cancels_is_no_leak():
+    assert mc.check_causal(lambda x: ops.softmax(x - x.max()), X)
+
+
+@pytest.mark.parametrize("strength", [1, 1e-10])
+def test_a_leak_is_located(strength):
+    def f(x):
+        return x + strength * (FROM_4_TO_1 @ x)
+
+    for report in mc.check_causal(f, X), mc.check_causal(lambda i: f(ops.embedding(TABLE, i)), IDS):
+        assert report.verdict == "fail"
+        assert "input position 4 reaches output position 1" in report.summary
+
+
+def test_a_leak_through_a_hard_decision_has_no_jacobian_and_is_found():
+    def f(x):
+        return ops.where(FROM_4_TO_1 @ x > 3, x, -x)
+
+    assert not mc.checks.jacobian(f, X)[:, 1, :, :, 4].any()
+    assert "input position 4" in mc.check_causal(f, X).summary
+
+
+def test_a_leak_in_the_backward_pass_alone():
+    wrong = plant(ops.causal_conv, lambda dx: np.roll(dx, 1, 1))
+    report = mc.check_causal(lambda x: wrong(x, W, B), X)
+    assert "input position 5 gets a gradient from output position 4" in report.summary
+
+
+@pytest.mark.parametrize(
+    ("f", "words"),
+    [
+        (lambda x, n: ops.glu_conv(x, W, B), "position 3 reaches output position 2 of sentence 1"),
+        (lambda x, n: x.max(1), "the output of sentence 1"),
+        (lambda x, n: (x * real(x, n)).mean(1), "the amount of padding"),
+    ],
+)
+def test_padding_leaks(f, words):
+    for report in (
+        mc.check_padding(f, X, LENGTHS),
+        mc.check_padding(lambda ids, n: f(ops.embedding(TABLE, ids), n), IDS, LENGTHS),
+    ):
+        assert report.verdict == "fail" and words in report.summary
+
+
+def test_nothing_hidden_is_no_pass():
+    assert mc.check_causal(ops.tanh, X[:, :1]).verdict == "inconclusive"
+    assert mc.check_padding(mean, X, np.array([6, 6])).verdict == "inconclusive"
+    assert mc.check_causal(lambda i: ops.embedding(TABLE, i), 0 * IDS).verdict == "inconclusive"
