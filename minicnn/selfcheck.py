@@ -9,7 +9,7 @@ from . import ops
 from .autograd import primitives
 from .backend import Array, default_device, seeded
 from .checks import Report, check_causal, check_padding, gradcheck
-from .models import ConvS2S
+from .models import ConvS2S, UltraFastBERT
 from .text import PAD
 
 Case = tuple[Any, ...]  # a function, then its inputs
@@ -58,7 +58,7 @@ def op_cases(d: Draw) -> dict[str, Case]:
     kernel, axis, nodes = (d(k, C, 2 * out), d(2 * out)), d.size(-3, 2), K * (2**D - 1)
     left, right = [(C,), (T, C), (B, T, C)][d.size(0, 2)], [(C,), (C, S), (1, C, S)][d.size(0, 2)]
     picks, targets, kept = d.ids(S, 2, 4), d.ids(C + 1, B, S), x > 0
-    positive = abs(pair[0]) + 0.1
+    positive, links = abs(pair[0]) + 0.1, d(B, K, S, S) > 0
     return {
         "add": (ops.add, *pair),
         "subtract": (ops.subtract, *pair),
@@ -90,6 +90,11 @@ def op_cases(d: Draw) -> dict[str, Case]:
         "linear": (ops.linear, x, d(out, C), d(out) if keep else None),
         "lookup": (ops.embedding, d(S, C), picks),
         "weight_norm": (ops.weight_norm, d(k, C + 1, out), d(1, 1, out)),
+        "layer_norm": (ops.layer_norm, d(B, T, C + 2), d(C + 2), d(C + 2)),
+        "self_attention": (
+            lambda u: ops.self_attention(u, mask, links if keep else None, heads=K, p=0.3),
+            d(B, S, 3 * K * C),
+        ),
         "smoothed_cross_entropy": (
             lambda logits: ops.cross_entropy(logits, targets, 0.2 * keep, ignore=0),
             d(B, S, C + 1),
@@ -113,7 +118,9 @@ def model_and_mask_cases(d: Draw) -> dict[tuple[str, Callable[..., Report]], Cas
     with seeded(int(d.ids(2**31))):
         shape = {"encoder_layers": layers, "decoder_layers": layers, "trees": trees}
         convs2s = ConvS2S(9, 9, embed_dim=C, max_source_length=9, max_target_length=9, **shape)
-    for parameter in convs2s.parameters():  # zero biases and padding rows could hide a leak
+        bert = UltraFastBERT(9, 4 * C, 2, heads=2, trees=trees[0], depth=trees[1])
+    # Zero biases and padding rows could hide a leak.
+    for parameter in convs2s.parameters() + bert.parameters():
         parameter.data = parameter.numpy() + 0.1 * d(*parameter.shape)
 
     def padded(ids: Array, lengths: Array) -> Array:
@@ -132,6 +139,11 @@ def model_and_mask_cases(d: Draw) -> dict[tuple[str, Callable[..., Report]], Cas
         ("ConvS2S", gradcheck): (lambda: convs2s.train()(padded(src, lengths), prev),),
         ("ConvS2S", check_causal): (lambda prev: convs2s.eval()(src, prev), prev),
         ("ConvS2S", check_padding): (lambda *ids: convs2s.eval()(padded(*ids), prev), src, lengths),
+        ("UltraFastBERT", gradcheck): (lambda: bert.train().loss(src, src, real(lengths, T)),),
+        ("UltraFastBERT", check_padding): (
+            lambda ids, lengths: bert.eval()(ids, real(lengths, ids.shape[1])),
+            *(src, lengths),
+        ),
     }
 
 

@@ -16,6 +16,8 @@ from ..backend import (
     Array,
     DeviceError,
     array_module,
+    cupy,
+    default_device,
     device_of,
     freeze,
     is_array,
@@ -37,6 +39,7 @@ class Call(NamedTuple):
     arrays: list[Array]  # as the op saw them
     options: dict[str, Any]
     output: tensors.Tensor
+    extras: tuple[Any, ...]
 
 
 _recording = ContextVar("recording", default=True)
@@ -97,19 +100,19 @@ def op(forward: Forward) -> Callable[..., Any]:
         if type(result) is not tuple or len(result) < 2 or not callable(result[1]):
             raise TypeError(f"the op {name!r} must return its output and its backward function")
 
-        y = xp.asarray(result[0])
+        y = result[0] if is_array(result[0]) else xp.asarray(result[0])
         is_float = y.dtype.kind in "fc"
         if is_float and precision is not None and y.itemsize > precision.itemsize:
             raise TypeError(
                 f"the op {name!r} turned {precision} into {y.dtype}; a NumPy scalar such as "
                 "np.sqrt(0.5) does that, and a Python float such as math.sqrt(0.5) does not"
             )
-        if not recorded and any(xp.may_share_memory(x, y) for x in filter(is_array, inputs)):
+        if not recorded and any(type(x) is type(y) and xp.may_share_memory(x, y) for x in inputs):
             y = y.copy()  # the caller can still write to x
         node = Node(name, result[1], sources, y) if recorded and is_float else None
         output = tensors.Tensor._holding(y, node)
         for watcher in _watchers.get():
-            watcher(Call(call, inputs, arrays, options, output))
+            watcher(Call(call, inputs, arrays, options, output, result[2:]))
         return (output, *map(freeze, result[2:])) if len(result) > 2 else output
 
     call.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
@@ -130,13 +133,13 @@ def _unwrap(name: str, inputs: tuple[Any, ...], copy: bool) -> tuple[Any, list[A
     if len(held) == len(inputs) and len({(type(x), x.dtype) for x in held}) == 1:
         # The usual case, and there is nothing to convert.
         return array_module(held[0]), held, held[0].dtype if held[0].dtype.kind in "fc" else None
-    leaders = held or [x for x in inputs if is_array(x)] or [np.empty(0)]
-    first = leaders[0]
-    if any(type(x) is not type(first) and device_of(x) != device_of(first) for x in leaders):
+    leaders = held or [x for x in inputs if is_array(x)]
+    devices = set(map(device_of, held)) | {"gpu" for x in inputs if device_of(x) == "gpu"}
+    if len(devices) > 1:
         raise DeviceError(f"the op {name!r} got CPU and GPU inputs: move one with .to(device)")
+    device = devices.pop() if devices else default_device()
     arrays = [
-        x._data if isinstance(x, tensors.Tensor) else _adopt(name, x, device_of(first), copy)
-        for x in inputs
+        x._data if isinstance(x, tensors.Tensor) else _adopt(name, x, device, copy) for x in inputs
     ]
     floats = [x.dtype for x in arrays if x is not None and x.dtype.kind in "fc"]
     precision = floats[0] if floats else None
@@ -146,20 +149,18 @@ def _unwrap(name: str, inputs: tuple[Any, ...], copy: bool) -> tuple[Any, list[A
         for i, x in enumerate(arrays):
             if x is not None and x.dtype.kind in "fc":
                 arrays[i] = freeze(x.astype(precision, copy=False))
-    return array_module(first), arrays, precision
+    return np if device == "cpu" else cupy(), arrays, precision
 
 
 def _adopt(name: str, value: Any, device: str, copy: bool) -> Array:
     if value is None:
         return None
-    if device == "cpu" and device_of(value) == "gpu":
-        raise DeviceError(f"the op {name!r} got CPU and GPU inputs: move one with .to(device)")
     if isinstance(value, (list, tuple)):
         _constant(name, "a list", value)
-    array = to_device(value, device)
+    array = value if is_array(value) else np.asarray(value)
     if array.dtype.kind not in "biufc":
         raise TypeError(f"the op {name!r} takes tensors, arrays and numbers, not {value!r}")
-    return freeze(array.copy() if copy else array.view())
+    return freeze(to_device(array.copy() if copy else array.view(), device))
 
 
 def _constant(name: str, key: str, value: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..backend import Array, ArrayModule, device_of, is_array, to_device
+from ..backend import Array, ArrayModule, check_index, device_of, is_array, to_device
 from .decorator import OpResult, op
 
 Axis = int | tuple[int, ...] | None
@@ -142,6 +142,7 @@ def transpose(xp: ArrayModule, x: Array, *, axes: tuple[int, ...]) -> OpResult:
 @op
 def index(xp: ArrayModule, x: Array, *, key: tuple[object, ...]) -> OpResult:
     """y = x[key]. An element that is picked several times gets the sum of its gradients."""
+    check_index(x, key)
 
     def backward(g: Array) -> tuple[Array]:
         dx = xp.zeros(x.shape, g.dtype)

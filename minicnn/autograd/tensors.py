@@ -46,7 +46,7 @@ def _operator(name: str) -> tuple[Callable[[Tensor, Any], Tensor], ...]:
 
 def _comparison(name: str) -> Callable[[Tensor, Any], Any]:
     """Comparisons have no gradient, so they give plain boolean arrays."""
-    return lambda self, other: getattr(self._data, name)(_raw(other))
+    return lambda self, other: getattr(self._data, name)(to_device(_raw(other), self.device))
 
 
 def _raw(value: Any) -> Any:
@@ -221,6 +221,13 @@ class Tensor:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         return np.array(self.numpy(), dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        """A copy: whoever takes it could write to it."""
+        return self._data.copy().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._data.__dlpack_device__()
 
     # NumPy's functions would drop the graph without a word, so tensors refuse them.
     __array_ufunc__ = None

@@ -1,11 +1,14 @@
 """Everything that depends on where arrays live. Only this package imports CuPy or Numba."""
 
+from . import ranks
 from .arrays import (
     Array,
     ArrayModule,
     DeviceError,
     array_module,
     check_ids,
+    check_index,
+    cupy,
     default_device,
     device_of,
     freeze,

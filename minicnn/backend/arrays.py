@@ -13,6 +13,7 @@ Array: TypeAlias = Any  # a numpy.ndarray or a cupy.ndarray
 ArrayModule: TypeAlias = Any  # numpy or cupy, always named xp
 
 _device: ContextVar[str] = ContextVar("device")
+_lives_on_gpu: Any = functools.cache(lambda kind: hasattr(kind, "__cuda_array_interface__"))
 
 
 class DeviceError(RuntimeError):
@@ -40,11 +41,6 @@ def default_device() -> str:
 def using_device(device: str) -> Any:
     """A block inside which new tensors go to this device."""
     return setting(_device, device)
-
-
-@functools.cache
-def _lives_on_gpu(kind: Any) -> bool:
-    return hasattr(kind, "__cuda_array_interface__")
 
 
 def is_array(value: object) -> bool:
@@ -83,6 +79,13 @@ def check_ids(ids: Any, count: int, what: str) -> None:
     if ids.size and not 0 <= (low := int(ids.min())) <= int(ids.max()) < count:
         bad = low if low < 0 else int(ids.max())
         raise IndexError(f"{what} must lie in 0..{count - 1}, but one is {bad}")
+
+
+def check_index(array: Array, key: tuple[Any, ...]) -> None:
+    """Raise the IndexError that NumPy would for array[key], where CuPy would wrap around."""
+    if device_of(array) == "gpu":
+        on_cpu = tuple(to_device(part, "cpu") if is_array(part) else part for part in key)
+        np.broadcast_to(False, array.shape)[on_cpu]
 
 
 def zero_outside(array: Array, keep: Array) -> None:

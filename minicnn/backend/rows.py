@@ -7,8 +7,8 @@ matrix with weights[t, j] at [t, ids[t, j]], then
     gather_sum(weights, table, ids)      is S @ table
     scatter_sum(weights, x, ids, rows)   is S.T @ x
 
-Each has an array definition here, which always works, and a compiled twin that takes over for
-real numbers when Numba is installed.
+Each has an array definition here, for any dtype on the CPU. For real numbers a compiled twin takes
+over: Numba's if it is installed, and CuPy's on a GPU.
 """
 
 import functools
@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array, array_module, check_ids
+from .arrays import Array, array_module, check_ids, device_of
 from .memory import aligned_empty
 from .threads import pieces
 
@@ -32,7 +32,7 @@ def gather_dot(x: Array, table: Array, ids: Array) -> Array:
     """out[t, j] = x[t] · table[ids[t, j]]"""
     if _mostly_picked(x, ids, len(table)):
         return (x @ table.T).take(_flat(ids, len(table)))
-    out = np.empty(ids.shape, x.dtype)
+    out = array_module(x).empty(ids.shape, x.dtype)
     if twins := _twins(x):
         twins.gather_dot(*_contiguous(x, table, ids), out)
     else:
@@ -45,7 +45,7 @@ def gather_dot(x: Array, table: Array, ids: Array) -> Array:
 def gather_sum(weights: Array, table: Array, ids: Array, out: Array) -> None:
     """out[t] = Σ_j weights[t, j] table[ids[t, j]]"""
     if _mostly_picked(table, ids, len(table)):
-        array_module(table).matmul(_dense(weights, ids, len(table)), table, out=out)
+        np.matmul(_dense(weights, ids, len(table)), table, out=out)
     elif twins := _twins(table):
         twins.gather_sum(*_contiguous(weights, table, ids), out)
     else:
@@ -58,7 +58,7 @@ def scatter_sum(weights: Array, x: Array, ids: Array, rows: int) -> Array:
         return _dense(weights, ids, rows).T @ x
     if not (twins := _twins(x)):
         return _sparse(weights, ids, rows).T @ x
-    out = aligned_empty(np, (rows, x.shape[1]), x.dtype)
+    out = aligned_empty(array_module(x), (rows, x.shape[1]), x.dtype)
     out.fill(0)
     twins.scatter_sum(*_contiguous(weights, x, ids), out)
     return out
@@ -66,12 +66,13 @@ def scatter_sum(weights: Array, x: Array, ids: Array, rows: int) -> Array:
 
 def _mostly_picked(like: Array, ids: Array, rows: int) -> bool:
     """In a shallow forest a token picks so many of the rows that S is best stored whole."""
-    return len(ids) >= 32 and rows <= dense_advantage(like) * ids.shape[1] // 2
+    many = len(ids) >= 32 and rows <= dense_advantage(like) * ids.shape[1] // 2
+    return many and device_of(like) == "cpu"
 
 
 def _flat(ids: Array, rows: int) -> Array:
     check_ids(ids, rows, "row indices")
-    return ids + rows * array_module(ids).arange(len(ids))[:, None]
+    return ids + rows * np.arange(len(ids))[:, None]
 
 
 def _dense(weights: Array, ids: Array, rows: int) -> Array:
@@ -90,11 +91,13 @@ def _sparse(weights: Array, ids: Array, rows: int) -> Any:
 
 
 def _contiguous(first: Array, second: Array, ids: Array) -> tuple[Array, Array, Array]:
-    contiguous = np.ascontiguousarray
+    contiguous = array_module(first).ascontiguousarray
     return contiguous(first), contiguous(second), contiguous(ids, np.int64)
 
 
 def _twins(array: Array) -> Any:
+    if device_of(array) == "gpu":
+        return importlib.import_module(".rows_cupy", __package__)
     return _numba_twins() if array.dtype.char in "fd" else None
 
 

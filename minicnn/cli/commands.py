@@ -7,8 +7,8 @@ from typing import Any
 from .. import interop, seq2seq
 from ..backend import default_device, to_device, using_device
 from ..seq2seq import Translator
+from ..seq2seq.loop import progress_bar
 from ..seq2seq.search import check_beam
-from ..seq2seq.training import bar_style
 from ..text import read_blocks, read_pairs
 
 
@@ -94,8 +94,4 @@ class _LongLines:
 
 
 def _bar(total: int | None, hidden: bool = False) -> Any:
-    from tqdm import tqdm
-
-    return tqdm(
-        desc="translating", total=total, unit=" lines", delay=1, disable=hidden, **bar_style()
-    )
+    return progress_bar("translating", total=total, unit=" lines", delay=1, disable=hidden)

@@ -7,10 +7,12 @@ from .layers import (
     Embedding,
     FastFeedForward,
     GLUConv,
+    LayerNorm,
     Linear,
     NormedLinear,
     Sequential,
 )
 from .module import Module
 from .optimizers import Adam, Nesterov, Optimizer
+from .routing import Routing, record_routings
 from .schedules import shrink_on_plateau, warmup_then_linear

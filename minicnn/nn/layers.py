@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import ops
-from ..autograd import Tensor, is_recording, tensor
+from ..autograd import Tensor, is_recording, no_grad, tensor
 from ..backend import Array
 from . import init
 from .module import Module
+from .routing import Routing, record_routings
 
 
 class Linear(Module):
@@ -89,6 +90,17 @@ class Embedding(Module):
         return ops.embedding(self.weight, ids)
 
 
+class LayerNorm(Module):
+    """Standardises each vector, then scales and shifts it."""
+
+    def __init__(self, width: int, eps: float = 1e-5) -> None:
+        self.weight, self.bias = init.constant((width,), 1), init.constant((width,), 0)
+        self.eps = eps
+
+    def forward(self, x: Any) -> Tensor:
+        return ops.layer_norm(x, self.weight, self.bias, eps=self.eps)
+
+
 class Dropout(Module):
     """Zeroes each element with probability p, in training mode only."""
 
@@ -102,21 +114,34 @@ class Dropout(Module):
 class FastFeedForward(Module):
     """`trees` trees of `depth` levels: trees · (2**depth − 1) units, of which trees · depth run.
 
-    Depth counts levels, so the UltraFastBERT paper's "1x11" is trees=1, depth=12.
+    Depth counts levels, so the UltraFastBERT paper's "1x11" is trees=1, depth=12. The weights
+    start uniform, as in the authors' layer, or normal with the given variance, as in their BERT.
     """
 
-    def __init__(self, width: int, depth: int, trees: int = 1) -> None:
+    def __init__(
+        self, width: int, depth: int, trees: int = 1, variance: float | None = None
+    ) -> None:
         if min(width, depth, trees) < 1 or depth > 62:
             raise ValueError(f"cannot build {trees} trees of depth {depth} and width {width}")
         self.trees, self.depth = trees, depth
         nodes = trees * (2**depth - 1)
         init.check_memory(2 * nodes * width)
-        self.w_in = init.uniform((nodes, width), 1 / math.sqrt(width))
-        self.w_out = init.uniform((nodes, width), 1 / math.sqrt(trees * depth))
-        self.bias = init.uniform((nodes,), 1 / math.sqrt(width))
+        if variance is None:
+            self.w_in = init.uniform((nodes, width), 1 / math.sqrt(width))
+            self.w_out = init.uniform((nodes, width), 1 / math.sqrt(trees * depth))
+            self.bias = init.uniform((nodes,), 1 / math.sqrt(width))
+        else:
+            self.w_in, self.w_out = (init.normal((nodes, width), variance) for _ in range(2))
+            self.bias = init.constant((nodes,), 0)
 
     def forward(self, x: Any) -> Tensor:
         return ops.fast_feedforward(x, self.w_in, self.w_out, self.bias, self.trees)
+
+    def routing(self, x: Any) -> Routing:
+        """The paths that the tokens x (..., width) take."""
+        with no_grad(), record_routings() as found:
+            ops.hard_tree(x, self.w_in, self.w_out, self.bias, trees=self.trees)
+        return found[0]
 
 
 class Sequential(Module):

@@ -29,6 +29,10 @@ class Module:
     def parameters(self) -> list[Tensor]:
         return [parameter for _, parameter in self.named_parameters()]
 
+    @property
+    def device(self) -> str:
+        return self.parameters()[0].device
+
     def zero_grad(self) -> None:
         for parameter in self.parameters():
             parameter.grad = None

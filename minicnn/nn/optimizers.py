@@ -33,10 +33,15 @@ class Optimizer:
         for parameter in self.parameters:
             parameter.grad = None
 
-    def step(self) -> float:
-        """Update each parameter that has a gradient. Returns the norm before clipping."""
+    def gradient_norm(self) -> Array:
+        """Over all parameters together, on their device."""
+        flat = [p.grad.ravel() for p in self.parameters if p.grad is not None]
+        return sum(g.dot(g) for g in flat) ** 0.5
+
+    def step(self, norm: float | None = None) -> None:
+        """Update each parameter that has a gradient. Give their norm if you have it already."""
         gradients = {p: p.grad.ravel() for p in self.parameters if p.grad is not None}
-        norm = math.sqrt(sum(g.dot(g) for g in gradients.values()))
+        norm = float(self.gradient_norm()) if norm is None else norm
         if not math.isfinite(norm):
             raise FloatingPointError("the gradient is not finite, so no weight was changed")
         scale = min(1.0, self.clip_norm / (norm + 1e-6))
@@ -52,8 +57,8 @@ class Optimizer:
             p._data = freeze(new).reshape(p.shape)
 
         largest_first = sorted(gradients, key=lambda p: -p.size)
-        parallel_map(advance, largest_first, worthwhile=sum(p.size for p in gradients) > 1 << 19)
-        return norm
+        work = sum(p.size for p in gradients if p.device == "cpu")
+        parallel_map(advance, largest_first, worthwhile=work > 1 << 19)
 
     def update(self, xp: ArrayModule, g: Array, *buffers: Array) -> Array:
         """The change to make to the weights. May overwrite g; keeps its state in the buffers."""

@@ -18,10 +18,10 @@ from ..autograd.primitives import (
     tanh,
 )
 from .activations import dropout, gelu, glu, log_softmax, sigmoid, softmax
-from .attention import conv_attention
+from .attention import conv_attention, self_attention
 from .combine import concatenate, residual, scale_gradient, stack, where
 from .conv import causal_conv, glu_conv
 from .dense import embedding, linear
 from .losses import cross_entropy
-from .norms import weight_norm
+from .norms import layer_norm, weight_norm
 from .tree import fast_feedforward, hard_tree

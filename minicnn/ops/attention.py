@@ -2,7 +2,7 @@
 
 from ..autograd import Backward, op, raw
 from ..backend import Array, ArrayModule
-from .activations import softmax
+from .activations import masked_dropout, softmax
 from .combine import SQRT_HALF
 
 
@@ -48,3 +48,43 @@ def conv_attention(
         return dd, dd, dz, dv, None
 
     return c, backward, a
+
+
+@op
+def self_attention(
+    xp: ArrayModule, u: Array, mask: Array, keep: Array | None = None, *, heads: int, p: float = 0.0
+) -> tuple[Array, Backward, Array]:
+    """Multi-head self-attention (Vaswani et al. 2017): (B, T, 3H) → (B, T, H).
+
+    u holds q, k and v of head 0, then of head 1 and so on, each d = H / heads wide. mask (B, T)
+    is False at keys to hide. keep (B, heads, T, T) is the mask of a dropout of rate p on the
+    weights a, which are also returned. In each head,
+
+        s = q kᵀ / √d        a = softmax(s)        o = drop(a) v
+
+    and backward, as for `conv_attention`,
+
+        dv = drop(a)ᵀ g            da = drop(g vᵀ)      ds = a (da − Σ_j a da)
+        dq = ds k / √d             dk = dsᵀ q / √d
+    """
+    if u.ndim != 3 or u.shape[2] % (3 * heads) or mask.shape != u.shape[:2]:
+        raise ValueError(f"{heads} heads need u (B, T, 3H), mask (B, T): {u.shape}, {mask.shape}")
+    (B, T), d = mask.shape, u.shape[2] // (3 * heads)
+    q, k, v = u.reshape(B, T, heads, 3, d).transpose(3, 0, 2, 1, 4)
+    real = mask.astype(bool)[:, None, None, :]
+    s = xp.where(real, (q * d**-0.5) @ k.mT, xp.finfo(u.dtype).min)
+    a, softmax_backward = raw(softmax)(xp, s)
+
+    def drop(x: Array) -> Array:
+        return x if keep is None else raw(masked_dropout)(xp, x, keep, p=p)[0]
+
+    kept = drop(a)
+
+    def backward(g: Array) -> tuple[Array, None, None]:
+        g = g.reshape(B, T, heads, d).swapaxes(1, 2)
+        (ds,) = softmax_backward(drop(g @ v.mT))
+        ds *= real.astype(u.dtype) * d**-0.5
+        du = xp.stack([ds @ k, ds.mT @ q, kept.mT @ g])
+        return du.transpose(1, 3, 2, 0, 4).reshape(u.shape), None, None
+
+    return (kept @ v).swapaxes(1, 2).reshape(B, T, heads * d), backward, a

@@ -1,6 +1,7 @@
 """The state of a training run, in one file, and its log."""
 
 import itertools
+import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -47,13 +48,21 @@ def load(folder: Path) -> tuple[dict[str, Array], Progress]:
 def restore(
     folder: Path, arrays: dict[str, Array], model: Module, optimizer: Optimizer, step: int
 ) -> None:
-    """Go back to the checkpoint. The updates logged after it will be made, and logged, again."""
     with files.reading(folder / files.CHECKPOINT):
         for name, parameter in model.named_parameters():
             stored = arrays.pop(f"optimizer.{name}")
             optimizer.buffers[parameter][...] = to_device(stored, parameter.device)
         model.load_state_dict(arrays)
     optimizer.steps = step
+
+
+def add_to_log(folder: Path, record: dict[str, float]) -> None:
+    with (folder / files.LOG).open("a") as log:
+        print(json.dumps(record), file=log)
+
+
+def cut_log(folder: Path, steps: int) -> None:
+    """Updates after the checkpoint will be made, and logged, again."""
     with (folder / files.LOG).open("a+b") as log:
         log.seek(0)
-        log.truncate(sum(map(len, itertools.islice(log, step))))
+        log.truncate(sum(map(len, itertools.islice(log, steps))))

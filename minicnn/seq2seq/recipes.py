@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from .. import nn
 from ..models import ConvS2SConfig
 from ..text import TOKENIZERS
 
@@ -62,6 +63,12 @@ class Recipe:
             ):
                 raise ValueError(f"{name} must be {what} from {low:g} to {high:g}, not {value}")
         ConvS2SConfig(2, 2, **self.model_options())  # refuses a bad shape before any work
+
+    def make_optimizer(self, model: nn.Module) -> nn.Optimizer:
+        options: dict[str, Any] = {"clip_norm": self.clip_norm, "weight_decay": self.weight_decay}
+        if self.optimizer == "adam":
+            return nn.Adam(model.parameters(), self.lr, betas=(0.9, 0.98), **options)
+        return nn.Nesterov(model.parameters(), self.lr, **options)
 
     def model_options(self) -> dict[str, Any]:
         shared = {option.name for option in fields(ConvS2SConfig)} & vars(self).keys()

@@ -1,6 +1,7 @@
 """One training step, and the validation loss."""
 
 import functools
+import math
 import operator
 from collections.abc import Sequence
 
@@ -8,7 +9,17 @@ import numpy as np
 
 from .. import ops
 from ..autograd import grad, no_grad
-from ..backend import Array, keep_freed_memory, keep_mask, parallel_map, seeded, thread_count
+from ..backend import (
+    Array,
+    array_module,
+    keep_freed_memory,
+    keep_mask,
+    parallel_map,
+    ranks,
+    seeded,
+    thread_count,
+    to_device,
+)
 from ..models import ConvS2S
 from ..nn import Optimizer
 from ..text import PAD, UNK, Batch
@@ -27,13 +38,14 @@ def train_step(
 ) -> tuple[float, float]:
     """Update the model once. Returns the loss per target token and the norm of its gradient.
 
-    The loss is a sum over sentences, so each core differentiates a shard of the batch and the
-    gradients are added. Dropout depends only on the seed, the step and the shard.
+    The loss is a sum over sentences, so each core of each MPI rank differentiates a shard of the
+    batch and the gradients are added. Dropout depends only on the seed, the step and the shard.
     """
     keep_freed_memory()
-    parameters, tokens = optimizer.parameters, batch.tokens
-    on_cpu = parameters[0].device == "cpu"
-    shards = batch.split(max(1, min(thread_count(), tokens // MIN_SHARD_TOKENS)) if on_cpu else 1)
+    parameters, tokens = [p for p in optimizer.parameters if p.requires_grad], batch.tokens
+    xp, on_cpu = array_module(parameters[0].data), parameters[0].device == "cpu"
+    threads = min(thread_count(), tokens // ranks.count() // MIN_SHARD_TOKENS) if on_cpu else 1
+    shards = batch.split(ranks.count() * max(1, threads))
 
     def differentiate(i: int) -> list[Array]:
         with seeded(seed, optimizer.steps, i):
@@ -43,16 +55,22 @@ def train_step(
         del logits  # the largest array: let the backward pass free it
         return [loss.data, *grad(loss, parameters)]
 
-    def total(parts: Sequence[Array]) -> Array:
-        return None if parts[0] is None else functools.reduce(operator.add, parts)
+    def total(i: int) -> Array:
+        parts = [shard[i] for shard in by_shard if shard[i] is not None]
+        if not parts:  # the batch had no sentence left for this rank
+            return xp.zeros(parameters[i - 1].shape if i else (), parameters[0].dtype)
+        return functools.reduce(operator.add, parts)
 
-    by_shard = parallel_map(differentiate, range(len(shards)))
-    loss, *gradients = parallel_map(total, list(zip(*by_shard)), worthwhile=len(shards) > 1)
+    by_shard = parallel_map(differentiate, range(len(shards))[ranks.rank() :: ranks.count()])
+    worthwhile = threads > 1 and sum(p.size for p in parameters) > 1 << 20
+    loss, *gradients = ranks.add_up(parallel_map(total, range(1 + len(parameters)), worthwhile))
     for parameter, gradient in zip(parameters, gradients):
         parameter.grad = gradient
-    norm = optimizer.step()
+    # The only time in a step that we wait for a GPU.
+    loss, norm = to_device(xp.stack([loss, optimizer.gradient_norm()]), "cpu").tolist()
+    optimizer.step(norm if math.isfinite(loss) else math.nan)
     optimizer.zero_grad()
-    return float(loss), norm
+    return loss, norm
 
 
 def _hide_words(ids: Array, p: float) -> Array:
@@ -66,4 +84,5 @@ def mean_loss(model: ConvS2S, batches: Sequence[Batch]) -> float:
     def loss(batch: Batch) -> float:
         return float(ops.cross_entropy(model(batch.src, batch.prev), batch.tgt, ignore=PAD).sum())
 
-    return sum(parallel_map(loss, batches)) / sum(batch.tokens for batch in batches)
+    losses = parallel_map(loss, batches, worthwhile=model.device == "cpu")
+    return sum(losses) / sum(batch.tokens for batch in batches)

@@ -80,8 +80,7 @@ class Translator:
         # A sentence of over 32 tokens counts as several, which bounds the memory.
         batches = by_length(lengths[wanted].clip(32), lengths[wanted], 32 * size)
         self.model.eval()
-        on_cpu = self.model.encoder.fc1.bias.device == "cpu"
-        parallel_map(translate_batch, batches[::-1], worthwhile=on_cpu)
+        parallel_map(translate_batch, batches[::-1], worthwhile=self.model.device == "cpu")
         return translations
 
     def evaluate(

@@ -1,4 +1,4 @@
-"""Models from the weights that the authors' code saves."""
+"""ConvS2S as fairseq stores it."""
 
 import argparse
 import re
@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from . import nn
-from .backend import Array
-from .models.convs2s import FIRST_POSITION, ConvS2S
-from .seq2seq import Translator, files
-from .text import File, Words, clean, read_lines
+from .. import nn
+from ..backend import Array
+from ..models.convs2s import FIRST_POSITION, ConvS2S
+from ..seq2seq import Translator, files
+from ..text import File, Words, clean, read_lines
 
 
 def from_fairseq(weights: Mapping[str, Array]) -> ConvS2S:
