@@ -27,9 +27,9 @@ def demo(out: File = "minicnn-demo", preset: str = "demo", **options: Any) -> fl
         print(f"{word:15} {predictions[word]:31} {verdict}")
     print(f"\nWord error rate on {len(test):,} unseen words: {wer:.1f}%")
 
-    plots.training_curves(out).savefig(out / "loss.png", dpi=130)
+    plots.training_curves(out).savefig(out / "loss.png")
     picture = plots.attention(*translator.attention(max(examples, key=len)))
-    picture.savefig(out / "attention.png", dpi=130)
+    picture.savefig(out / "attention.png")
     seconds = round(time.perf_counter() - started, 1)
     files.write_json(out / "metrics.json", {"wer": wer, "words": len(test), "seconds": seconds})
     print(f"Done in {seconds:.0f} s. The model, loss.png and attention.png are in {out}.")

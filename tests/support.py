@@ -83,3 +83,7 @@ def assert_refused(result, *mentions):
     assert len(result.stderr.strip().splitlines()) <= 2, result.stderr
     for text in mentions:
         assert str(text) in result.stderr
+
+
+def read_log(folder):
+    return [json.loads(line) for line in (folder / "log.jsonl").read_text().splitlines()]

@@ -90,7 +90,7 @@ class Tensor:
 
     def backward(self, upstream: Any = None, keep_graph: bool = False) -> None:
         """Add the gradient of Σ self * upstream to `.grad` of every leaf that it depends on."""
-        for leaf, g in _walk(self, upstream, keep_graph):
+        for leaf, g in backward_walk(self, upstream, keep_graph):
             if isinstance(leaf, Tensor):
                 total = g if leaf.grad is None else leaf.grad + g
                 leaf.grad = array_module(total).array(total)  # a copy that it owns
@@ -252,13 +252,15 @@ def grad(
     read-only.
     """
     found = dict.fromkeys(x._source() for x in inputs)
-    for source, g in _walk(output, upstream, keep_graph):
+    for source, g in backward_walk(output, upstream, keep_graph):
         if source in found:
             found[source] = freeze(g)
     return [found[x._source()] for x in inputs]
 
 
-def _walk(output: Tensor, upstream: Any, keep_graph: bool) -> Iterator[tuple[Source, Array]]:
+def backward_walk(
+    output: Tensor, upstream: Any, keep_graph: bool
+) -> Iterator[tuple[Source, Array]]:
     if not output.requires_grad:
         raise RuntimeError(
             "this tensor has no gradient: none of its inputs has requires_grad=True, "

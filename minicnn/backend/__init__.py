@@ -20,7 +20,7 @@ from .arrays import (
 )
 from .context import setting
 from .memory import aligned_copy, aligned_empty, keep_freed_memory
-from .random import generator, keep_mask, seed, seeded
+from .random import generator, keep_mask, portable_masks, seed, seeded
 from .rows import dense_advantage, gather_dot, gather_sum, scatter_sum
 from .special import normal_cdf
 from .threads import parallel_map, pieces, thread_count

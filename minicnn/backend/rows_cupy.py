@@ -5,6 +5,7 @@ are not checked, since that would wait for the GPU: routing cannot leave its tab
 are checked on the CPU.
 """
 
+import warnings
 from typing import Any
 
 from cupyx import jit
@@ -12,6 +13,7 @@ from cupyx import jit
 from .arrays import Array
 
 WARP, BLOCK = 32, 256
+warnings.filterwarnings("ignore", "cupyx.jit.rawkernel is experimental")
 
 
 @jit.rawkernel()
@@ -22,7 +24,7 @@ def dot_kernel(x: Array, table: Array, ids: Array, out: Array, picks: int, width
     for h in range(lane, width, WARP):
         total += x[t, h] * table[i, h]
     for level in range(5):  # the 32 partial sums, added in pairs
-        total += jit.shfl_down_sync(0xFFFFFFFF, total, 16 >> level)
+        total += jit.shfl_xor_sync(0xFFFFFFFF, total, 16 >> level)
     if lane == 0:
         out[t, j] = total
 

@@ -8,7 +8,16 @@ from typing import Any, Self
 import numpy as np
 
 from ..autograd import Call, Tensor, grad, no_grad, recording, watch
-from ..backend import Array, default_device, freeze, is_array, seeded, to_device, using_device
+from ..backend import (
+    Array,
+    default_device,
+    freeze,
+    is_array,
+    portable_masks,
+    seeded,
+    to_device,
+    using_device,
+)
 from ..nn import Module
 
 Point = list[Array]  # a flat float64 array on the CPU for each variable
@@ -45,7 +54,7 @@ class Subject:
         first, second = (cls(lambda: f(*arguments), {}, seed).calls() for _ in range(2))
         seen = {x for call in first for x in call.inputs if isinstance(x, Tensor)}
         for x in (x for call in second for x in call.inputs if isinstance(x, Tensor) and x in seen):
-            tensors.setdefault(x, f"the closed-over tensor of shape {x.shape}")
+            tensors.setdefault(x, "a closed-over tensor")
         return cls(lambda: f(*arguments), tensors, seed)
 
     @classmethod
@@ -94,6 +103,7 @@ class Subject:
                 x._node = None
             with (
                 seeded(self.seed),  # the same dropout masks every time
+                portable_masks(),
                 using_device(device or default_device()),
                 np.errstate(all="ignore"),
                 warnings.catch_warnings(action="error", category=np.exceptions.ComplexWarning),

@@ -110,6 +110,7 @@ def parser() -> Parser:
 
     add = command(commands.translate, "folder --beam --batch-size --device --encoding")
     add("file", nargs="?", default="-", metavar="FILE", help="(default: standard input)")
+    add("--attention", metavar="PICTURE", help="draw the first sentence's attention: .png or .svg")
 
     add = command(commands.evaluate, "folder --beam --batch-size --device --encoding")
     add("pairs", **PAIRS)

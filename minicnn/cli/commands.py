@@ -31,6 +31,7 @@ def translate(
     batch_size: int | None = None,
     device: str | None = None,
     encoding: str = "utf-8",
+    attention: str | None = None,
 ) -> bool:
     """translate a file or standard input: one line out for each line in"""
     check_beam(beam)
@@ -40,6 +41,11 @@ def translate(
         for lines in read_blocks(file, encoding):
             translations = translator.translate(lines, beam, batch_size, report, bar.update)
             print("".join(line + "\n" for line in translations), end="", flush=True)
+            if attention and (first := next((a for a, b in zip(lines, translations) if b), None)):
+                from .. import plots
+
+                plots.attention(*translator.attention(first, beam)).savefig(attention)
+                attention = None
             report.lines_before += len(lines)
     return report.any
 

@@ -9,7 +9,6 @@ from ..autograd import Tensor
 from ..backend import Array, array_module, keep_mask, to_device
 
 UNSCORED = -100  # the label of a position that is not predicted
-VARIANCE = 0.02**2  # of every matrix at the start
 
 
 def sinusoids(length: int, width: int) -> Array:
@@ -22,14 +21,21 @@ class Block(nn.Module):
     """Self-attention, then trees. Each reads a normalised copy of x and adds to x."""
 
     def __init__(
-        self, width: int, heads: int, trees: int, depth: int, dropout: float, norm_eps: float
+        self,
+        width: int,
+        heads: int,
+        trees: int,
+        depth: int,
+        dropout: float,
+        norm_eps: float,
+        variance: float,
     ) -> None:
         self.heads, self.drop = heads, nn.Dropout(dropout)
         self.norm1 = nn.LayerNorm(width, norm_eps)
-        self.query_key_value = nn.Linear(width, 3 * width, bias=False, variance=VARIANCE)
-        self.dense = nn.Linear(width, width, bias=False, variance=VARIANCE)
+        self.query_key_value = nn.Linear(width, 3 * width, bias=False, variance=variance)
+        self.dense = nn.Linear(width, width, bias=False, variance=variance)
         self.norm2 = nn.LayerNorm(width, norm_eps)
-        self.ffn = nn.FastFeedForward(width, depth, trees, VARIANCE) if trees else None
+        self.ffn = nn.FastFeedForward(width, depth, trees, variance) if trees else None
 
     def forward(self, x: Tensor, mask: Array) -> Tensor:
         (B, T), p = mask.shape, self.drop.p * self.training
@@ -57,14 +63,17 @@ class UltraFastBERT(nn.Module):
         depth: int = 12,
         dropout: float = 0.1,
         norm_eps: float = 1e-12,
+        init_std: float = 0.02,
     ) -> None:
         if heads < 1 or width % heads:
             raise ValueError(f"a width of {width} cannot be split among {heads} heads")
         nn.init.check_memory(layers * 2 * width * trees * 2 ** min(depth, 62))
-        self.embedding = nn.Embedding(vocab, width, VARIANCE, padding=0)
+        self.embedding = nn.Embedding(vocab, width, init_std**2, padding=0)
         self.position_scale = nn.init.constant((1,), width**-0.5)
         self.embedding_norm, self.drop = nn.LayerNorm(width, norm_eps), nn.Dropout(dropout)
-        self.layers = [Block(width, heads, trees, depth, dropout, norm_eps) for _ in range(layers)]
+        self.layers = [
+            Block(width, heads, trees, depth, dropout, norm_eps, init_std**2) for _ in range(layers)
+        ]
         self.final_norm = nn.LayerNorm(width, norm_eps)
 
     def encode(self, ids: Any, mask: Any = None) -> Tensor:

@@ -31,7 +31,7 @@ class WeightNormed(Module):
     def __init__(self, shape: tuple[int, ...], unit_axis: int, variance: float) -> None:
         self.weight_v = init.normal(shape, variance)
         others = tuple(axis for axis in range(len(shape)) if axis != unit_axis)
-        lengths = (self.weight_v.data**2).sum(axis=others, keepdims=True) ** 0.5
+        lengths = (self.weight_v.numpy() ** 2).sum(axis=others, keepdims=True) ** 0.5
         self.weight_g = tensor(lengths, requires_grad=True)  # so that the weight starts as v
         self.bias = init.constant((shape[unit_axis],), 0)
         self._cache: tuple[Array, Array, Array] = (None, None, None)

@@ -85,7 +85,7 @@ def reading(path: Path) -> Iterator[Path]:
         raise FileNotFoundError(f"{path} is missing")
     try:
         yield path
-    except (OSError, MemoryError):
+    except OSError:
         raise
     except Exception as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).split("\n")[0]

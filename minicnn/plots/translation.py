@@ -1,25 +1,25 @@
-"""Pictures. Each function returns a Matplotlib figure: show it in a notebook, or `.savefig` it."""
+"""Pictures of a translation model."""
 
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
 
-from .backend import Array
-from .seq2seq.files import LOG
-from .text import File
+from ..backend import Array
+from ..seq2seq.files import LOG
+from ..text import File
+from .canvas import Canvas
 
 
-def training_curves(folder: File) -> Figure:
+def training_curves(folder: File) -> Canvas:
     """The training and validation loss in a model folder's log."""
     lines = (Path(folder) / LOG).read_text().split("\n")[:-1]  # the last may be half written
     records = [json.loads(line) for line in lines]
-    figure = Figure(figsize=(6, 3.6), layout="constrained")
+    figure = Canvas(6, 3.6)
     axes = figure.subplots()
     for key, label, style in (
-        ("loss", "training, with label smoothing", {"linewidth": 0.7}),
+        ("loss", "training (with any smoothing)", {"linewidth": 0.7}),
         ("valid_loss", "validation", {"marker": "o"}),
     ):
         points = np.array([(r["step"], r[key]) for r in records if key in r]).reshape(-1, 2)
@@ -29,10 +29,10 @@ def training_curves(folder: File) -> Figure:
     return figure
 
 
-def attention(weights: Mapping[int, Array], source: Sequence[str], target: Sequence[str]) -> Figure:
+def attention(weights: Mapping[int, Array], source: Sequence[str], target: Sequence[str]) -> Canvas:
     """One panel for each attending layer; the arguments are what `Translator.attention` returns."""
     size = (0.24 * len(source) + 0.5) * len(weights) + 1.8, 0.24 * len(target) + 1.6
-    figure = Figure(figsize=size, layout="compressed")
+    figure = Canvas(*size)
     panels = figure.subplots(1, len(weights), sharey=True, squeeze=False)[0]
     rotation = 90 if max(map(len, source[:-1]), default=0) > 1 else 0
     for axes, (layer, a) in zip(panels, weights.items()):

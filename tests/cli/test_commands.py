@@ -1,0 +1,160 @@
+import argparse
+import gzip
+import json
+import os
+import resource
+import subprocess
+from pathlib import Path
+
+import pytest
+from safetensors.numpy import save_file
+
+import minicnn as mc
+
+from ..support import MINICNN, assert_refused, reference, run, section, toy_pairs, write_pairs
+
+SHARED = Path(__file__).parents[3] / "shared"
+
+
+def test_train_translate_evaluate(tmp_path):
+    data, out = write_pairs(tmp_path, toy_pairs(800)), tmp_path / "model"
+    (table := tmp_path / "valid.tsv").write_text("hund\tdog\nein hund und grün\ta dog and green\n")
+    options = (
+        "--preset tiny --trees 2x3 --encoder-layers 2x32:3,16:2 --attention 0,1 --max-steps 200"
+    )
+    trained = run("train", "--train", *data, "--valid", table, "--out", out, *options.split())
+    assert (trained.returncode, trained.stdout) == (0, "") and "training" in trained.stderr
+    config = mc.Translator.load(out).model.config
+    assert (config.trees, config.attention) == ((2, 3), (False, True))
+    assert config.encoder_layers == ((32, 3), (32, 3), (16, 2))
+    assert run("translate", out, "--beam", 2, data[0]).stdout.count("\n") == 800
+    scores = json.loads(run("evaluate", out, *data, "--json").stdout)
+    assert min(scores["bleu"], scores["chrf"], scores["exact_match"]) > 80
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_one_line_out_for_each_line_in_in_any_locale(toy_model, pack):
+    lines = "\ufeffein hund\r\n\r\ngru\u0308n\u2028katze\rläuft\n" + "ein " * 40 + "\nhund"
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    result = run("translate", toy_model, input=pack(lines.encode()), env=ascii_only)
+    assert result.stdout == "a dog\n\ngreen cat runs\n\ndog\n"
+    assert_refused(result, "line 4 has 40 tokens")
+
+
+def test_a_typed_line_is_answered_at_once_and_a_closed_pipe_is_quiet(toy_model):
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen([*MINICNN, "translate", toy_model], text=True, **pipes) as process:
+        for line, answer in ("hund", "dog"), ("ein " * 40, ""), ("katze", "cat"):
+            print(line, file=process.stdin, flush=True)
+            assert process.stdout.readline() == answer + "\n"
+        process.stdout.close()
+        print("hund", file=process.stdin, flush=True)
+        assert process.wait(timeout=30) == 0
+        assert "line 2" in (errors := process.stderr.read()) and "Error" not in errors
+
+
+def cap_memory():
+    resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    ("arguments", "mention"),
+    [
+        ("translate {model} {tmp}/none.txt", "none.txt"),
+        ("translate {tmp}/nowhere", "config.json"),
+        ("translate {model} {tmp}/latin", "--encoding"),
+        ("translate {model} --encoding klingon", "klingon"),
+        ("translate {model} --beam 1000000", "beam"),
+        ("translate {model} --batch-size 0", "batch size"),
+        ("translate {model} /dev/zero", "/dev/zero"),
+        ("evaluate {model} {tmp}/train.de {tmp}/short", "has 1"),
+        ("evaluate {model} /dev/null /dev/null", "0 references"),
+        ("train {data} --out {model}", "already holds a model"),
+        ("train {data} --out {tmp}/train.de", "train.de"),
+        ("train {data} --out {tmp}/new --trees many", "4x3"),
+        ("train {data} --out {tmp}/new --trees 1x40", "do not fit"),
+        ("train {data} --out {tmp}/new --embed-dim 100000", "minicnn: "),
+        ("train {data} --out {tmp}/new --max-tokens -5", "max_tokens"),
+        ("train {data} --out {tmp}/new --colour red", "--colour"),
+        ("convert fairseq {model}/model.safetensors {tmp}/short x --out {tmp}/new", "line 1"),
+    ],
+)
+def test_mistakes_get_one_line(toy_model, tmp_path, arguments, mention):
+    source, target = write_pairs(tmp_path, toy_pairs(9))
+    (tmp_path / "latin").write_bytes("grün\n".encode("latin-1"))
+    (tmp_path / "short").write_text("dog\n")
+    data = f"--train {source} {target} --valid {source} {target}"
+    arguments = arguments.format(model=toy_model, tmp=tmp_path, data=data).split()
+    few_threads = os.environ | {"OMP_NUM_THREADS": "2"}  # each one reserves address space
+    assert_refused(run(*arguments, input="hund\n", preexec_fn=cap_memory, env=few_threads), mention)
+    assert not (tmp_path / "new").exists()
+
+
+@pytest.fixture
+def fairseq_files(tmp_path):
+    _, vectors = reference("convs2s_beam")
+    for side, size in ("s", 13), ("t", 11):
+        (tmp_path / side).write_text("".join(f"{side}{i} 7\n" for i in range(4, size)))
+    names = {0: "", 3: "<unk>"}
+
+    def spell(side, rows):
+        lines = ([names.get(i, f"{side}{i}") for i in row if i > 2] for row in rows)
+        return "".join(" ".join(line) + "\n" for line in lines)
+
+    model = mc.interop.from_fairseq(weights := section(vectors, "param."))
+    src = vectors["src"][vectors["src_len"] > 1]  # a blank line is not translated
+    best = [found[0].tokens for found in mc.seq2seq.beam_search(model, src)]
+    return weights, spell("s", src), spell("t", best)
+
+
+@pytest.mark.parametrize("suffix", [".safetensors", ".pt"])
+def test_convert_fairseq(tmp_path, fairseq_files, suffix):
+    (weights, source, expected), path = fairseq_files, tmp_path / f"weights{suffix}"
+    if suffix == ".pt":
+        torch = pytest.importorskip("torch")
+        tensors = {name: torch.tensor(array) for name, array in weights.items()}
+        torch.save({"args": argparse.Namespace(arch="fconv"), "model": tensors}, path)
+    else:
+        save_file(weights, path)
+    run("convert", "fairseq", path, tmp_path / "s", tmp_path / "t", "--out", tmp_path / "out")
+    assert run("translate", tmp_path / "out", input=source).stdout == expected
+
+
+def test_a_checkpoint_cannot_run_code(tmp_path):
+    torch = pytest.importorskip("torch")
+
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    torch.save({"model": Trap()}, tmp_path / "trap.pt")
+    with pytest.raises(ValueError, match="trap.pt"):
+        mc.interop.convert_fairseq(tmp_path / "trap.pt", "s", "t")
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.skipif(not (SHARED / "fairseq-multi30k").exists(), reason="needs the fairseq model")
+def test_a_real_fairseq_model_gives_fairseqs_translations():
+    folder = SHARED / "fairseq-multi30k"
+    names = "model.safetensors", "dict.de.txt", "dict.en.txt"
+    translator = mc.interop.convert_fairseq(*(folder / name for name in names))
+    lines = mc.text.read_lines(SHARED / "data/multi30k/tok/test_2016_flickr.lc.norm.tok.de")
+    expected = mc.text.read_lines(folder / "test_2016.beam5.en")
+    assert sum(map(str.__eq__, translator.translate(lines), expected)) >= 990
+
+
+@pytest.mark.cpu_only
+def test_the_demo(tmp_path):
+    result = run("demo", "--out", tmp_path, "--max-steps", 300)
+    wer = json.loads((tmp_path / "metrics.json").read_text())["wer"]
+    assert 30 < wer < 85 and f"{wer:.1f}%" in result.stdout
+    assert all(
+        (tmp_path / name).read_bytes()[1:4] == b"PNG" for name in ("loss.png", "attention.png")
+    )
+    assert run("translate", tmp_path, input="Bat\n").stdout == "B AE T\n"
+
+
+def test_check():
+    result = run("check")
+    assert result.returncode == 0 and result.stdout.count(" pass") > 40
