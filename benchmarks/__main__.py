@@ -9,13 +9,17 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_info
 
-PARTS = "training", "trees"
+PARTS = "training", "decoding", "trees", "bert", "ops", "checks", "ranks"
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; or gpu")
     parser.add_argument("--quick", action="store_true", help="only the main workloads")
     parser.add_argument("--multi30k", type=Path, help="the folder that holds Multi30k's tok/")
+    parser.add_argument(
+        "--fairseq", type=Path, help="a fairseq model of it; see docs/benchmarks.md"
+    )
+    parser.add_argument("--plot", type=Path, help="where to draw the time against the depth")
     options = parser.parse_args()
 
     cpuinfo = Path("/proc/cpuinfo")

@@ -1,10 +1,13 @@
 """The tree layer beside the dense layer of the same total width, and beside trees in PyTorch."""
 
+import tracemalloc
+
 import numpy as np
 import torch
 from scipy.special import ndtr
 
 import minicnn as mc
+from minicnn.plots.canvas import Canvas
 
 from . import torch_peer
 from .harness import agree, row, seconds, without_numba
@@ -66,6 +69,28 @@ def forward_and_backward(tokens, K, D, width=768, target=None):
     row(label, us, ("PyTorch", min(others), target))
 
 
+def against_depth(path, tokens=4096, width=256):
+    """Time and working memory grow with the depth D, not with the 2^D nodes."""
+    depths, times = range(2, 17, 2), []
+    for D in depths:
+        tensors = [mc.tensor(a, requires_grad=True) for a in forest(tokens, 1, D, width)]
+        times += seconds(lambda tensors=tensors: mc.ops.fast_feedforward(*tensors))
+        tracemalloc.start()
+        y = mc.ops.fast_feedforward(*tensors)
+        gradients = mc.grad(y, tensors, y)
+        extra = tracemalloc.get_traced_memory()[1] - sum(g.nbytes for g in gradients[1:])
+        tracemalloc.stop()
+        print(f"depth {D:2}: {times[-1] * 1e3:.2f} ms; {extra / 2**20:.1f} MB of working memory")
+    if path:
+        figure = Canvas(5.5, 3.4)
+        axes = figure.subplots()
+        axes.plot(depths, np.multiply(times, 1e3), "o-")
+        axes.set_xticks(depths, [f"{D}\n{2**D - 1:,}" for D in depths])
+        axes.set(xlabel="depth, and nodes", ylabel="forward pass (ms)", ylim=(0, None))
+        axes.set_title(f"one tree, {tokens:,} tokens of width {width}")
+        figure.savefig(path, dpi=90)
+
+
 def run(options):
     forward(16_384, 1, 12, gemm_target=25)
     forward_and_backward(16_384, 1, 12, target=12)
@@ -79,3 +104,4 @@ def run(options):
     forward(5000, 2, 11, width=1001)
     for K, D in (1, 12), (4, 8), (64, 3), (3072, 1):
         forward_and_backward(2048, K, D)
+    against_depth(options.plot)

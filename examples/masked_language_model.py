@@ -71,12 +71,12 @@ cut = len(stream) // 10 // LENGTH * LENGTH
 held_out, stream = stream[:cut].reshape(-1, LENGTH), stream[cut:]
 
 if options.compare:
-    print(f"{'feedforward layer':34}{'held-out loss':16}{'seconds':9}dead leaves")
+    print(f"{'feedforward layer':34}{'held-out loss':16}{'CPU s':9}dead leaves")
     for name, layer in LAYERS.items():
-        start = time.perf_counter()
+        start = time.process_time()
         models = (train(stream, len(words), options.steps, seed, *layer) for seed in range(3))
         losses, dead = np.transpose([measure(model, held_out) for model in models])
-        seconds, spread = (time.perf_counter() - start) / 3, losses.std(ddof=1)
+        seconds, spread = (time.process_time() - start) / 3, losses.std(ddof=1)
         leaves = f"{dead.mean():.0f}%" if layer[1] > 1 else ""
         print(f"{name:34}{losses.mean():.3f} ± {spread:.3f}   {seconds:<9.0f}{leaves}", flush=True)
 else:

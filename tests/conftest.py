@@ -11,9 +11,7 @@ from .support import toy_pairs
 
 common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=25, derandomize=True, **common)
-settings.register_profile(
-    "brief", settings.get_profile("quick"), max_examples=8, phases=["generate"]
-)
+settings.register_profile("unshrunk", settings.get_profile("quick"), phases=["generate"])
 settings.register_profile("thorough", max_examples=500, **common)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 

@@ -83,13 +83,27 @@ SPELLING: dict[str, Any] = {
     "max_length": 100,
 }
 
+MULTI30K: dict[str, Any] = {
+    "tie_embeddings": True,
+    "max_length": 200,
+    "word_dropout": 0.1,
+    "weight_decay": 0.1,
+    "keep_best": "bleu",
+    "valid_every": 500,
+}
+
+
+def shape(width: int, encoder_layers: int, decoder_layers: int) -> dict[str, Any]:
+    layer = ((width, 3),)
+    sides = {"encoder_layers": layer * encoder_layers, "decoder_layers": layer * decoder_layers}
+    return {"embed_dim": width} | sides
+
+
 PRESETS = {
     "iwslt": Recipe(),
     "tiny": Recipe(
         subwords=1000,
-        embed_dim=32,
-        encoder_layers=((32, 3),) * 2,
-        decoder_layers=((32, 3),) * 2,
+        **shape(32, 2, 2),
         dropout=0.1,
         lr=1e-2,
         warmup=10,
@@ -107,11 +121,13 @@ PRESETS = {
         total_steps=1_000_000,
         valid_every=0,
     ),
+    "multi30k": Recipe(**MULTI30K, **shape(192, 6, 3), lr=4e-3, total_steps=8000),
+    "multi30k-short": Recipe(
+        **MULTI30K, **shape(160, 6, 3), dropout=0.15, lr=5e-3, total_steps=5400
+    ),
     "demo": Recipe(
         **SPELLING,
-        embed_dim=64,
-        encoder_layers=((64, 3),) * 6,
-        decoder_layers=((64, 3),) * 2,
+        **shape(64, 6, 2),
         dropout=0.0,
         lr=1e-2,
         warmup=100,

@@ -28,7 +28,7 @@ def test_the_ops_and_models_pass_on_the_stand_in():
         cwd=Path(__file__).parents[1],
         capture_output=True,
         text=True,
-        env=os.environ | {"HYPOTHESIS_PROFILE": "brief"},
+        env=os.environ | {"HYPOTHESIS_PROFILE": "unshrunk"},
     )
     assert result.returncode == 0, result.stdout[-4000:]
 
