@@ -1,5 +1,6 @@
 """Helpers that several test files share."""
 
+import gzip
 import json
 import random
 import subprocess
@@ -87,3 +88,17 @@ def assert_refused(result, *mentions):
 
 def read_log(folder):
     return [json.loads(line) for line in (folder / "log.jsonl").read_text().splitlines()]
+
+
+def write_toy_multi30k(folder):
+    """The toy language under Multi30k's file names."""
+    for part in "train", "val", "test_2016_flickr":
+        for side, lines in zip(("de", "en"), zip(*toy_pairs(8))):
+            text = "".join(line + "\n" for line in lines).encode()
+            files = {
+                f"raw/{part}.{side}.gz": gzip.compress(text),
+                f"tok/{part}.lc.norm.tok.{side}": text,
+            }
+            for name, content in files.items():
+                (path := folder / "data/multi30k" / name).parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(content)

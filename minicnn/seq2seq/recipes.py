@@ -125,6 +125,17 @@ PRESETS = {
     "multi30k-short": Recipe(
         **MULTI30K, **shape(160, 6, 3), dropout=0.15, lr=5e-3, total_steps=5400
     ),
+    "g2p": Recipe(
+        **SPELLING,
+        **shape(192, 6, 3),
+        dropout=0.12,
+        lr=3e-3,
+        weight_decay=0.03,
+        total_steps=7000,
+        max_tokens=3000,
+        valid_every=1000,
+        keep_best="exact_match",
+    ),
     "demo": Recipe(
         **SPELLING,
         **shape(64, 6, 2),

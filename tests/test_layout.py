@@ -1,0 +1,37 @@
+"""The import order of docs/architecture.md."""
+
+import ast
+from importlib.util import resolve_name
+from pathlib import Path
+
+import minicnn
+
+PACKAGE = Path(minicnn.__file__).parent
+ORDER = (
+    "backend autograd ops nn models checks text seq2seq interop plots selfcheck demo cli __main__"
+)
+ONLY_IN = dict.fromkeys(["cupy", "cupyx", "numba", "mpi4py"], "backend") | {
+    "torch": "interop",
+    "jax": None,
+}
+
+
+def imports(path):
+    package = ".".join(path.relative_to(PACKAGE.parent).parts[:-1])
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from ([*module.split("."), alias.name] for alias in node.names)
+
+
+def test_each_part_imports_only_from_those_above_it():
+    order = ORDER.split()
+    for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}:
+        part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        allowed = {*order[: order.index(part) + 1], "__version__"}
+        allowed -= {"models"} if part in ("checks", "text") else set()
+        for top, *rest in imports(path):
+            assert top != "minicnn" or rest[0] in allowed, f"{path} imports {rest[0]}"
+            assert ONLY_IN.get(top, part) == part, f"{path} imports {top}"
