@@ -18,7 +18,6 @@ import scipy.sparse  # noqa: F401
 import scipy.special  # noqa: F401
 
 ROOT = Path(__file__).parents[1]
-FILES = [*sorted(ROOT.glob("minicnn/ops/*.py")), ROOT / "minicnn/autograd/primitives.py"]
 MASKS = [  # file, the code, its mutant
     ("ops/conv.py", "zero_outside(p[:, sentence], mask.astype(bool))", "pass"),
     ("ops/conv.py", "zero_outside(dp[:, sentence], mask.astype(bool))", "pass"),
@@ -69,9 +68,9 @@ def variants(node):
             yield flipped
 
 
-def mutants():
+def mutants(package):
     """(file, the op's name, a description, the file's new source)"""
-    for path in FILES:
+    for path in [*sorted(package.glob("ops/*.py")), package / "autograd/primitives.py"]:
         source = path.read_text()
         for function in ast.parse(source).body:
             for inner in ast.walk(function):
@@ -82,7 +81,7 @@ def mutants():
                             what = f"line {node.lineno}: {ast.unparse(node)} → {ast.unparse(new)}"
                             yield path, function.name, what, replaced(source, node, new)
     for name, old, new in MASKS:
-        source = (path := ROOT / "minicnn" / name).read_text()
+        source = (path := package / name).read_text()
         assert old in source, old
         yield path, "masks", f"{old} → {new}", source.replace(old, new)
 
@@ -112,11 +111,12 @@ if __name__ == "__main__":
         os.chdir(folder)
         sys.path.insert(0, folder)
         assert not suite_fails(), "the suite must pass before anything is broken"
-        for path, name, what, source in mutants():
-            (target := Path(folder) / path.relative_to(ROOT)).write_text(source)
+        for path, name, what, source in list(mutants(Path("minicnn"))):
+            original = path.read_text()
+            path.write_text(source)
             hint = {"slide": "conv", "slide_in_pairs": "winograd"}.get(name, name)
             results.append(suite_fails("-k", hint) or suite_fails())  # the likely tests first
-            target.write_text(path.read_text())
+            path.write_text(original)
             if not results[-1]:
                 print(f"SURVIVED in {path.name}, {what}", flush=True)
     print(f"{sum(results)} of {len(results)} mutants were caught")

@@ -21,6 +21,6 @@ from .arrays import (
 from .context import setting
 from .memory import aligned_copy, aligned_empty, keep_freed_memory
 from .random import generator, keep_mask, portable_masks, seed, seeded
-from .rows import dense_advantage, gather_dot, gather_sum, scatter_sum
+from .rows import by_tokens, dense_advantage, gather_dot, gather_sum, scatter_sum
 from .special import normal_cdf
 from .threads import parallel_map, pieces, thread_count

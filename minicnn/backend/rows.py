@@ -14,13 +14,17 @@ over: Numba's if it is installed, and CuPy's on a GPU.
 import functools
 import importlib
 import importlib.util
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .arrays import Array, array_module, check_ids, device_of
 from .memory import aligned_empty
-from .threads import pieces
+from .threads import parallel_map, pieces, thread_count
+
+PIECE_BYTES = 6 << 20  # of tokens: they stay in the last-level cache on their way down a tree
+THREADED_WORK = 1 << 25  # multiplications; below this, starting threads costs more than it saves
 
 
 def dense_advantage(x: Array) -> int:
@@ -28,28 +32,46 @@ def dense_advantage(x: Array) -> int:
     return 6 if _twins(x) else 24
 
 
+def by_tokens(function: Callable[..., None], x: Array, ids: Array, *more: Array) -> None:
+    """Call function(x, ids, *more) on parts of the tokens: on all cores, if the work is large."""
+    if ids.size * x.shape[1] <= THREADED_WORK:
+        return function(x, ids, *more)
+    parts = pieces(x, min(PIECE_BYTES, x.nbytes // thread_count() + x[0].nbytes))
+    parallel_map(lambda part: function(*(array[part] for array in (x, ids, *more))), parts)
+
+
 def gather_dot(x: Array, table: Array, ids: Array) -> Array:
     """out[t, j] = x[t] · table[ids[t, j]]"""
-    if _mostly_picked(x, ids, len(table)):
-        return (x @ table.T).take(_flat(ids, len(table)))
-    out = array_module(x).empty(ids.shape, x.dtype)
-    if twins := _twins(x):
-        twins.gather_dot(*_contiguous(x, table, ids), out)
-    else:
-        check_ids(ids, len(table), "row indices")
-        for piece in pieces(x, (1 << 19) // ids.shape[1]):
-            out[piece] = (table[ids[piece]] @ x[piece, :, None])[:, :, 0]
+    x = (xp := array_module(x)).ascontiguousarray(x)
+
+    def fill(x: Array, ids: Array, out: Array) -> None:
+        if _mostly_picked(x, ids, len(table)):
+            out[...] = (x @ table.T).take(_flat(ids, len(table)))
+        elif twins := _twins(x):
+            twins.gather_dot(x, table, ids, out)
+        else:
+            check_ids(ids, len(table), "row indices")
+            for piece in pieces(x, (1 << 19) // ids.shape[1]):
+                out[piece] = (table[ids[piece]] @ x[piece, :, None])[:, :, 0]
+
+    by_tokens(fill, x, ids, out := xp.empty(ids.shape, x.dtype))
     return out
 
 
-def gather_sum(weights: Array, table: Array, ids: Array, out: Array) -> None:
+def gather_sum(weights: Array, table: Array, ids: Array) -> Array:
     """out[t] = Σ_j weights[t, j] table[ids[t, j]]"""
-    if _mostly_picked(table, ids, len(table)):
-        np.matmul(_dense(weights, ids, len(table)), table, out=out)
-    elif twins := _twins(table):
-        twins.gather_sum(*_contiguous(weights, table, ids), out)
-    else:
-        out[...] = _sparse(weights, ids, len(table)) @ table
+    out = aligned_empty(array_module(table), (len(ids), table.shape[1]), table.dtype)
+
+    def fill(out: Array, ids: Array, weights: Array) -> None:
+        if _mostly_picked(table, ids, len(table)):
+            np.matmul(_dense(weights, ids, len(table)), table, out=out)
+        elif twins := _twins(table):
+            twins.gather_sum(weights, table, ids, out)
+        else:
+            out[...] = _sparse(weights, ids, len(table)) @ table
+
+    by_tokens(fill, out, ids, weights)
+    return out
 
 
 def scatter_sum(weights: Array, x: Array, ids: Array, rows: int) -> Array:
@@ -58,9 +80,12 @@ def scatter_sum(weights: Array, x: Array, ids: Array, rows: int) -> Array:
         return _dense(weights, ids, rows).T @ x
     if not (twins := _twins(x)):
         return _sparse(weights, ids, rows).T @ x
-    out = aligned_empty(array_module(x), (rows, x.shape[1]), x.dtype)
+    xp = array_module(x)
+    x, out = xp.ascontiguousarray(x), aligned_empty(xp, (rows, x.shape[1]), x.dtype)
     out.fill(0)
-    twins.scatter_sum(*_contiguous(weights, x, ids), out)
+    # On the CPU each row belongs to one thread, so the sums are the same on every run.
+    n = thread_count() if xp is np and ids.size * x.shape[1] > THREADED_WORK else 1
+    parallel_map(lambda share: twins.scatter_sum(weights, x, ids, out, share, n), range(n))
     return out
 
 
@@ -88,11 +113,6 @@ def _sparse(weights: Array, ids: Array, rows: int) -> Any:
     tokens, picks = ids.shape
     starts = np.arange(tokens + 1) * picks
     return csr_array((weights.ravel(), ids.ravel(), starts), shape=(tokens, rows))
-
-
-def _contiguous(first: Array, second: Array, ids: Array) -> tuple[Array, Array, Array]:
-    contiguous = array_module(first).ascontiguousarray
-    return contiguous(first), contiguous(second), contiguous(ids, np.int64)
 
 
 def _twins(array: Array) -> Any:

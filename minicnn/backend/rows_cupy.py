@@ -60,7 +60,7 @@ def gather_sum(weights: Array, table: Array, ids: Array, out: Array) -> None:
     _launch(sum_kernel, len(ids), BLOCK, weights, table, ids, out)
 
 
-def scatter_sum(weights: Array, x: Array, ids: Array, out: Array) -> None:
+def scatter_sum(weights: Array, x: Array, ids: Array, out: Array, *_share: int) -> None:
     _launch(scatter_kernel, len(ids), BLOCK, weights, x, ids, out)
 
 

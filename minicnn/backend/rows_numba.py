@@ -42,10 +42,11 @@ def gather_sum(weights: Array, table: Array, ids: Array, out: Array) -> None:
 
 
 @kernel
-def scatter_sum(weights: Array, x: Array, ids: Array, out: Array) -> None:
+def scatter_sum(weights: Array, x: Array, ids: Array, out: Array, share: int, shares: int) -> None:
     check(ids, out)
     for t in range(ids.shape[0]):
         for j in range(ids.shape[1]):
             i, weight = ids[t, j], weights[t, j]
-            for h in range(out.shape[1]):
-                out[i, h] += weight * x[t, h]
+            if i % shares == share:
+                for h in range(out.shape[1]):
+                    out[i, h] += weight * x[t, h]

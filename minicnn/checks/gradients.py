@@ -66,9 +66,8 @@ def gradcheck(
     ((finding, used),) = _examine(whole, "richardson" if by_differences else method, full)
     if finding.outcome == "fail":
         summary = "no op is wrong alone, but the gradient of the whole is"
-        return _failure(
-            summary, "did a value leave the graph, by .numpy(), .data or .detach()?", finding
-        )
+        question = "did a value leave the graph, by .numpy(), .data or .detach()?"
+        return _failure(summary, question, finding)
     notes = [
         f"{what} is not safe for complex numbers, so it was checked by differences"
         for what in list(by_differences.values()) or ["f"] * (used != method)
@@ -78,9 +77,7 @@ def gradcheck(
         notes.append("just beside this point the gradient is right")
     elif finding.outcome == "unsettled":
         doubts.insert(0, f"f could not be judged: {_why_unsettled(finding)}")
-    elif not calls and not any(
-        dx.any() for dx in whole.gradients(whole.point, np.ones((1, y.size)))
-    ):
+    elif not calls and not any(map(np.any, whole.gradients(whole.point, np.ones((1, y.size))))):
         doubts.append("nothing to compare: the output does not depend on any input or parameter")
     error = max(error, finding.error)
     if doubts:
@@ -149,9 +146,8 @@ def jacobian(f: Callable[..., Any], x: Any) -> Array:
     """∂f(x)/∂x according to `backward`, of shape f(x).shape + x.shape."""
     subject = Subject.of(f, [x], seed=0)
     (y,) = subject.outputs(subject.point)
-    return subject.gradients(subject.point, np.eye(y.size))[0].reshape(
-        y.shape + subject.variables[0].shape
-    )
+    rows = subject.gradients(subject.point, np.eye(y.size))[0]
+    return rows.reshape(y.shape + subject.variables[0].shape)
 
 
 def step_size_sweep(f: Callable[..., Any], *inputs: Any, seed: int = 0) -> dict[str, Array]:

@@ -5,26 +5,21 @@ of depth 12. Nodes are numbered level by level from the root, 0, and node n of t
 k N + n of the weights.
 """
 
+import functools
 from typing import Any
 
 from ..autograd import Backward, Tensor, op, raw
 from ..backend import (
     Array,
     ArrayModule,
-    aligned_empty,
+    by_tokens,
     dense_advantage,
     gather_dot,
     gather_sum,
-    parallel_map,
-    pieces,
     scatter_sum,
-    thread_count,
 )
 from .activations import gelu
 from .dense import as_rows, linear
-
-PIECE_BYTES = 6 << 20
-THREADED_WORK = 1 << 25  # multiplications; below this, starting threads costs more than it saves
 
 
 def fast_feedforward(x: Any, w_in: Any, w_out: Any, bias: Any = None, trees: int = 1) -> Tensor:
@@ -62,41 +57,21 @@ def hard_tree(
 
     and a node that no token visited gets nothing.
     """
-    K, N, D = trees, *_tree_size(x, w_in, w_out, bias, trees)
-    tokens = as_rows(x)
-    y = aligned_empty(xp, tokens.shape, x.dtype)
-    rows = xp.empty((len(tokens), K * D), xp.int64)  # the rows i that each token visits
-    logits = xp.empty((len(tokens), K * D), x.dtype)
-    parts = _parts(tokens, K * D)
+    K, D, tokens = trees, _depth(x, w_in, w_out, bias, trees), as_rows(x)
+    tokens, w_in, w_out = map(xp.ascontiguousarray, (tokens, w_in, w_out))  # rows are read whole
+    rows, logits = (xp.empty((len(tokens), K, D), dtype) for dtype in (xp.int64, x.dtype))
+    by_tokens(functools.partial(route, xp, w_in, bias), tokens, rows, logits)
+    visited = rows.reshape(len(tokens), K * D)
+    active, gelu_backward = raw(gelu)(xp, logits.reshape(visited.shape))
+    y = gather_sum(active, w_out, visited)
 
-    def forward_part(part: slice) -> tuple[Array, Backward]:
-        route(
-            xp,
-            tokens[part],
-            w_in,
-            bias,
-            rows[part].reshape(-1, K, D),
-            logits[part].reshape(-1, K, D),
-        )
-        active, gelu_backward = raw(gelu)(xp, logits[part])
-        gather_sum(active, w_out, rows[part], out=y[part])
-        return active, gelu_backward
-
-    actives, gelu_backwards = zip(*parallel_map(forward_part, parts))
-
-    def backward(g: Array) -> tuple[Array, Array, Array, Array | None]:
-        g, dx = as_rows(g), aligned_empty(xp, tokens.shape, x.dtype)
-
-        def backward_part(i: int) -> Array:
-            (delta,) = gelu_backwards[i](gather_dot(g[parts[i]], w_out, rows[parts[i]]))
-            gather_sum(delta, w_in, rows[parts[i]], out=dx[parts[i]])
-            return delta
-
-        delta = xp.concatenate(parallel_map(backward_part, range(len(parts))))
-        sums = (delta, tokens), (xp.concatenate(actives), g), (delta, xp.ones_like(g[:, :1]))
-        dw_in, dw_out, dbias = parallel_map(
-            lambda s: scatter_sum(*s, rows, K * N), sums, len(parts) > 1
-        )
+    def backward(g: Array) -> tuple[Array, Array, Array, Array]:
+        g = as_rows(g)
+        (delta,) = gelu_backward(gather_dot(g, w_out, visited))
+        dx = gather_sum(delta, w_in, visited)
+        dw_in = scatter_sum(delta, tokens, visited, len(w_in))
+        dbias = scatter_sum(delta, xp.ones_like(g[:, :1]), visited, len(w_in))
+        dw_out = scatter_sum(active, g, visited, len(w_out))
         return dx.reshape(x.shape), dw_in, dw_out, dbias[:, 0]
 
     paths = (*x.shape[:-1], K, D)
@@ -104,7 +79,7 @@ def hard_tree(
 
 
 def route(
-    xp: ArrayModule, x: Array, w_in: Array, bias: Array | None, rows: Array, logits: Array
+    xp: ArrayModule, w_in: Array, bias: Array | None, x: Array, rows: Array, logits: Array
 ) -> None:
     """Fill in the rows that each token visits, and the logits there: both (tokens, K, D)."""
     tokens, K, D = rows.shape
@@ -125,12 +100,6 @@ def route(
         row += logit.real > 0
 
 
-def _parts(tokens: Array, visits: int) -> list[slice]:
-    """Parts that stay in cache from level to level, and enough of them for every core."""
-    cores = thread_count() if tokens.size * visits > THREADED_WORK else 1
-    return pieces(tokens, min(PIECE_BYTES, tokens.nbytes // cores + tokens[:1].nbytes))
-
-
 def _top_levels(x: Array, K: int, D: int) -> int:
     """Near the root there are so few nodes that one matrix product over all of them can be best."""
     advantage = min(dense_advantage(x), len(x) // 4)
@@ -138,8 +107,7 @@ def _top_levels(x: Array, K: int, D: int) -> int:
     return levels if K * (levels * advantage - 2**levels) > 32 else 0  # 32: its fixed cost
 
 
-def _tree_size(x: Array, w_in: Array, w_out: Array, bias: Array, trees: int) -> tuple[int, int]:
-    """The nodes and the levels of one tree."""
+def _depth(x: Array, w_in: Array, w_out: Array, bias: Array, trees: int) -> int:
     if w_in.ndim != 2 or w_out.shape != w_in.shape or x.shape[-1:] != w_in.shape[1:]:
         raise ValueError(
             "trees need x (..., width), and w_in and w_out both (nodes, width), "
@@ -150,4 +118,4 @@ def _tree_size(x: Array, w_in: Array, w_out: Array, bias: Array, trees: int) -> 
     depth = int(len(w_in) // max(trees, 1)).bit_length()
     if depth < 1 or trees * (2**depth - 1) != len(w_in):
         raise ValueError(f"{len(w_in)} weight rows are not {trees} trees of 2**depth - 1 nodes")
-    return 2**depth - 1, depth
+    return depth

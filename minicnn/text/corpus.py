@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import os
+import re
 import sys
 import unicodedata
 import zlib
@@ -15,6 +16,7 @@ Corpus: TypeAlias = File | Sequence[File] | Sequence[Pair]
 
 MAX_LINE = 1_000_000  # characters
 BLOCK_BYTES = 1 << 18
+CELL = re.compile(r'(?:"((?:[^"]|"")*+)"|([^"\t]*+))\t')  # as spreadsheets quote, with its tab
 
 
 def clean(line: str) -> str:
@@ -40,12 +42,15 @@ def read_blocks(path: File, encoding: str = "utf-8") -> Iterator[list[str]]:
                     raise ValueError(f"{name}: line {count + 1} is over {MAX_LINE:,} characters")
                 count += len(lines)
                 yield lines
-        except UnicodeError:
+        except UnicodeError as error:
+            why = getattr(error, "reason", error)
             raise ValueError(
-                f"{name} is not {encoding} text: name its encoding with --encoding"
+                f"{name} is not {encoding} text ({why}): name its encoding with --encoding"
             ) from None
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise ValueError(f"{name} is a damaged gzip file: {error}") from None
+    if not count and rest.count("\r") > 1:
+        raise ValueError(f"{name} ends its lines with CR alone: save it with LF or CRLF")
     if rest.strip("\ufeff"):
         yield [rest]
 
@@ -77,10 +82,17 @@ def read_pairs(corpus: Corpus, encoding: str = "utf-8") -> list[Pair]:
 
 
 def _read_columns(path: File, encoding: str) -> list[Pair]:
+    """Quotation marks are text, as in Tatoeba's files, unless all are a spreadsheet's quoting."""
+    rows = [line.strip("\ufeff\r") + "\t" for line in read_lines(path, encoding)]
+    quoted = all(re.fullmatch(rf"\s*|(?:{CELL.pattern}){{2,}}", row) for row in rows)
     pairs = []
-    for number, line in enumerate(read_lines(path, encoding), 1):
-        if "\t" not in line and clean(line):
+    for number, row in enumerate(rows, 1):
+        cells = (
+            [a.replace('""', '"') + b for a, b in CELL.findall(row)]
+            if quoted
+            else row.split("\t")[:-1]
+        )
+        if len(cells) < 2 and clean(row):
             raise ValueError(f"{path}: line {number} has no tab between its source and target")
-        source, target, *_ = (line + "\t").split("\t")
-        pairs.append((clean(source), clean(target)))
+        pairs.append((clean(cells[0]), clean("".join(cells[1:2]))))
     return pairs

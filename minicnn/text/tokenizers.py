@@ -82,9 +82,9 @@ class Subwords:
         import sentencepiece
 
         stored = io.BytesIO()
-        alphabet = set().union(*lines)
+        alphabet = set().union(*map(clean, lines))
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=map(clean, lines),
+            sentence_iterator=(clean(line)[:10_000] for line in lines),
             model_writer=stored,
             model_type="bpe",
             vocab_size=max(size, len(alphabet) + len(RESERVED) + 1),

@@ -126,7 +126,7 @@ def gather_sum(weights, table, ids, out):
 
 
 @on_device
-def scatter_sum(weights, x, ids, out):
+def scatter_sum(weights, x, ids, out, *_share):
     np.add.at(out, ids, weights[:, :, None] * x[:, None])
 
 

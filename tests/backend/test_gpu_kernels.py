@@ -91,7 +91,7 @@ def test_the_kernel_bodies_equal_the_array_definitions(monkeypatch, tokens, pick
     ids = rng.integers(4, size=(tokens, picks))
     for chosen in None, twins:
         monkeypatch.setattr(backend.rows, "_numba_twins", lambda chosen=chosen: chosen)
-        backend.gather_sum(weights, table, ids, out := np.full(x.shape, np.nan))
+        out = backend.gather_sum(weights, table, ids)
         results.append(
             [out, backend.gather_dot(x, table, ids), backend.scatter_sum(weights, x, ids, 4)]
         )

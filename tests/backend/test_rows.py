@@ -22,9 +22,8 @@ def test_the_kernels_are_products_with_a_sparse_matrix(kernels, tokens, picks, r
     np.add.at(matrix, (np.arange(tokens)[:, None], ids), weights)
     dots, sums, scattered = np.take_along_axis(x @ table.T, ids, 1), matrix @ table, matrix.T @ x
 
-    x, table, ids, weights, out = on_device(x, table, ids, weights, np.full(x.shape, np.nan))
-    backend.gather_sum(weights, table, ids, out)
-    assert_close(out, sums)
+    x, table, ids, weights = on_device(x, table, ids, weights)
+    assert_close(backend.gather_sum(weights, table, ids), sums)
     assert_close(backend.gather_dot(x, table, ids), dots)
     assert_close(backend.scatter_sum(weights, x, ids, rows), scattered)
 
@@ -35,7 +34,7 @@ def test_an_index_outside_the_table_is_an_error(kernels, bad):
     x, table, ids = np.ones((1, 2)), np.ones((50, 2)), np.array([[bad]])
     for call in (
         lambda: backend.gather_dot(x, table, ids),
-        lambda: backend.gather_sum(np.ones((1, 1)), table, ids, np.empty((1, 2))),
+        lambda: backend.gather_sum(np.ones((1, 1)), table, ids),
         lambda: backend.scatter_sum(np.ones((1, 1)), x, ids, 50),
     ):
         with pytest.raises(IndexError):

@@ -90,10 +90,12 @@ def test_many_pieces_give_what_one_does(kernels, monkeypatch, K, D):
     arrays = x, *rng.normal(size=(2, K * (2**D - 1), 8)), rng.normal(size=K * (2**D - 1))
     whole, split = leaves(*arrays), leaves(*arrays)
     expected = ops.fast_feedforward(*whole, trees=K)
-    monkeypatch.setattr(ops.tree, "PIECE_BYTES", 200)
+    expected.backward(g)
+    monkeypatch.setattr(mc.backend.rows, "PIECE_BYTES", 200)
+    monkeypatch.setattr(mc.backend.rows, "THREADED_WORK", 0)
     y = ops.fast_feedforward(*split, trees=K)
     assert_close(y, expected)
-    (y + expected).backward(g)
+    y.backward(g)
     for a, b in zip(whole, split):
         assert_close(a.grad, b.grad)
 

@@ -52,6 +52,13 @@ def test_tab_separated_pairs(tmp_path):
         text.read_pairs(path)
 
 
+def test_pairs_as_a_spreadsheet_quotes_them(tmp_path):
+    (path := tmp_path / "sheet.tsv").write_text(
+        '\ufeff"Ja,\tgut"\t"Say ""yes"""\r\nnein\tno\r\n', "utf-8"
+    )
+    assert text.read_pairs(path) == [("Ja, gut", 'Say "yes"'), ("nein", "no")]
+
+
 def test_unequal_files_are_refused_with_names_and_counts(tmp_path):
     source, target = write_pairs(tmp_path, PAIRS)
     target.write_text("one\ntwo\n")
@@ -61,8 +68,12 @@ def test_unequal_files_are_refused_with_names_and_counts(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "words"),
-    [(SAVED["gzip"][:-12], "damaged gzip"), (b"ok\n" + b"x" * 2_000_000, "line 2 is over")],
-    ids=["cut gzip", "long line"],
+    [
+        (SAVED["gzip"][:-12], "damaged gzip"),
+        (b"ok\n" + b"x" * 2_000_000, "line 2 is over"),
+        (b"a\rb\r", "CR alone"),
+    ],
+    ids=["cut gzip", "long line", "old Mac"],
 )
 def test_damaged_and_absurd_files(tmp_path, content, words):
     (path := tmp_path / "bad").write_bytes(content)
