@@ -2,9 +2,19 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 from ..autograd import Tensor
-from ..backend import Array, ArrayModule, aligned_empty, array_module, freeze, parallel_map, pieces
+from ..backend import (
+    Array,
+    ArrayModule,
+    aligned_empty,
+    array_module,
+    freeze,
+    parallel_map,
+    pieces,
+    sum_of_products,
+)
 
 
 class Optimizer:
@@ -40,28 +50,29 @@ class Optimizer:
 
     def step(self, norm: float | None = None) -> None:
         """Update each parameter that has a gradient. Give their norm if you have it already."""
-        gradients = {p: p.grad.ravel() for p in self.parameters if p.grad is not None}
         norm = float(self.gradient_norm()) if norm is None else norm
         if not math.isfinite(norm):
             raise FloatingPointError("the gradient is not finite, so no weight was changed")
         scale = min(1.0, self.clip_norm / (norm + 1e-6))
-        shrink = 1 - self.lr * self.weight_decay
         self.steps += 1
+        moving = sorted((p for p in self.parameters if p.grad is not None), key=lambda p: -p.size)
+        work = sum(p.size for p in moving if p.device == "cpu")
+        parallel_map(lambda p: self.move(p, p.grad, scale), moving, worthwhile=work > 1 << 19)
 
-        def advance(p: Tensor) -> None:
-            xp, old = array_module(p.data), p.data.ravel()
-            new = aligned_empty(xp, old.shape, old.dtype)
-            for piece in pieces(old):
-                change = self.update(xp, gradients[p][piece] * scale, *self.buffers[p][:, piece])
-                xp.add(old[piece] * shrink if shrink < 1 else old[piece], change, out=new[piece])
-            p._data = freeze(new).reshape(p.shape)
+    def move(self, p: Tensor, g: Array, scale: float) -> None:
+        xp, old, g = array_module(g), p.data.ravel(), g.ravel()
+        new, shrink = aligned_empty(xp, old.shape, old.dtype), 1 - self.lr * self.weight_decay
+        for piece in self.pieces(p):
+            change = self.update(xp, p, g[piece] * scale, *self.buffers[p][:, piece])
+            xp.add(old[piece] * shrink if shrink < 1 else old[piece], change, out=new[piece])
+        p._data = freeze(new).reshape(p.shape)
 
-        largest_first = sorted(gradients, key=lambda p: -p.size)
-        work = sum(p.size for p in gradients if p.device == "cpu")
-        parallel_map(advance, largest_first, worthwhile=work > 1 << 19)
+    def pieces(self, p: Tensor) -> list[slice]:
+        """An elementwise update is fastest on pieces that stay in the cache."""
+        return pieces(p.data.ravel())
 
-    def update(self, xp: ArrayModule, g: Array, *buffers: Array) -> Array:
-        """The change to make to the weights. May overwrite g; keeps its state in the buffers."""
+    def update(self, xp: ArrayModule, p: Tensor, g: Array, *buffers: Array) -> Array:
+        """The change to a flat piece of p. May overwrite g; keeps its state in the buffers."""
         raise NotImplementedError
 
 
@@ -86,7 +97,7 @@ class Nesterov(Optimizer):
         super().__init__(parameters, lr, clip_norm, weight_decay)
         self.momentum = momentum
 
-    def update(self, xp: ArrayModule, g: Array, *buffers: Array) -> Array:
+    def update(self, xp: ArrayModule, p: Tensor, g: Array, *buffers: Array) -> Array:
         (u,) = buffers
         u *= self.momentum
         u += g
@@ -115,7 +126,7 @@ class Adam(Optimizer):
         super().__init__(parameters, lr, clip_norm, weight_decay)
         self.betas, self.eps = betas, eps
 
-    def update(self, xp: ArrayModule, g: Array, *buffers: Array) -> Array:
+    def update(self, xp: ArrayModule, p: Tensor, g: Array, *buffers: Array) -> Array:
         m, v = buffers
         m_total, v_total = ((1 - beta**self.steps) / (1 - beta) for beta in self.betas)
         m *= self.betas[0]
@@ -128,3 +139,37 @@ class Adam(Optimizer):
         change = xp.divide(m, root, out=g)
         change *= -self.lr * math.sqrt(v_total) / m_total
         return change
+
+
+class Muon(Adam):
+    """Muon (Jordan et al. 2024) for the given hidden `matrices`, and Adam for the other parameters.
+
+    A few directions dominate a matrix's gradient. Muon takes Nesterov's step and sets all its
+    singular values near 1, so that rare directions learn too. Each tap of a kernel is one matrix.
+    """
+
+    def __init__(
+        self, parameters: Iterable[Tensor], matrices: Iterable[Tensor], **options: Any
+    ) -> None:
+        super().__init__(parameters, **options)
+        self.matrices = set(matrices)
+
+    def pieces(self, p: Tensor) -> list[slice]:
+        return [slice(None)] if p in self.matrices else super().pieces(p)
+
+    def update(self, xp: ArrayModule, p: Tensor, g: Array, *buffers: Array) -> Array:
+        if p not in self.matrices:
+            return super().update(xp, p, g, *buffers)
+        u, tall = buffers[0], p.shape[-2] > p.shape[-1]
+        u *= 0.95
+        u += g
+        x = (g + 0.95 * u).reshape(p.shape)
+        x = x.mT if tall else x  # so that x xᵀ is the smaller square
+        x = x / (xp.sqrt(sum_of_products(x, x, (-2, -1))) + 1e-12)
+        for _ in range(
+            5
+        ):  # Newton–Schulz: each singular value s becomes 3.44 s − 4.78 s³ + 2.03 s⁵
+            square = x @ x.mT
+            x = 3.4445 * x + (2.0315 * (square @ square) - 4.775 * square) @ x
+        # Elements of size 0.2, about as Adam's are, let both share one learning rate.
+        return (x.mT if tall else x).ravel() * (-0.2 * self.lr * math.sqrt(x.shape[-1]))

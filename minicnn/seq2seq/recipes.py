@@ -35,7 +35,7 @@ class Recipe:
     dropout: float = setting(0.2, "probability of dropping a value", high=0.99)
     word_dropout: float = setting(0.0, "probability of showing an input token as <unk>", high=0.99)
 
-    optimizer: str = setting("adam", "adam, or Nesterov momentum 0.99", ("adam", "nesterov"))
+    optimizer: str = setting("adam", "nesterov has momentum 0.99", ("adam", "muon", "nesterov"))
     schedule: str = setting("linear", "of the learning rate", ("linear", "plateau"))
     lr: float = setting(2e-3, "peak learning rate")
     warmup: int = setting(300, "updates until the linear schedule peaks")
@@ -65,10 +65,18 @@ class Recipe:
         ConvS2SConfig(2, 2, **self.model_options())  # refuses a bad shape before any work
 
     def make_optimizer(self, model: nn.Module) -> nn.Optimizer:
-        options: dict[str, Any] = {"clip_norm": self.clip_norm, "weight_decay": self.weight_decay}
+        options: dict[str, Any] = {
+            "lr": self.lr,
+            "clip_norm": self.clip_norm,
+            "weight_decay": self.weight_decay,
+        }
+        if self.optimizer == "nesterov":
+            return nn.Nesterov(model.parameters(), **options)
         if self.optimizer == "adam":
-            return nn.Adam(model.parameters(), self.lr, betas=(0.9, 0.98), **options)
-        return nn.Nesterov(model.parameters(), self.lr, **options)
+            return nn.Adam(model.parameters(), betas=(0.9, 0.98), **options)
+        named = model.named_parameters()
+        hidden = [p for name, p in named if name.endswith("weight_v") and ".fc3." not in name]
+        return nn.Muon(model.parameters(), hidden, betas=(0.9, 0.98), **options)
 
     def model_options(self) -> dict[str, Any]:
         shared = {option.name for option in fields(ConvS2SConfig)} & vars(self).keys()
@@ -128,12 +136,14 @@ PRESETS = {
     "g2p": Recipe(
         **SPELLING,
         **shape(192, 6, 3),
-        dropout=0.12,
-        lr=3e-3,
-        weight_decay=0.03,
-        total_steps=7000,
-        max_tokens=3000,
-        valid_every=1000,
+        dropout=0.15,
+        optimizer="muon",
+        lr=5e-3,
+        weight_decay=0.05,
+        warmup=200,
+        total_steps=4500,
+        max_tokens=4000,
+        valid_every=500,
         keep_best="exact_match",
     ),
     "demo": Recipe(

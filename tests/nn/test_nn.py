@@ -4,7 +4,7 @@ import pytest
 import minicnn as mc
 from minicnn import nn
 
-from ..support import assert_close, assert_same, leaves
+from ..support import assert_close, assert_same, host, leaves
 
 
 def test_a_small_network_learns_xor():
@@ -41,6 +41,25 @@ def test_nesterov_follows_fairseq_when_the_rate_changes():
         u, last = u * optimizer.lr / last, optimizer.lr
         theta, u = theta + 0.81 * u - 1.9 * last * g, 0.9 * u - last * g
     assert_close(p, theta, atol=1e-14)
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (2, 5, 3)])
+def test_muon_steps_along_the_gradients_singular_vectors_about_equally(shape):
+    left, _, right = np.linalg.svd(np.random.default_rng(0).normal(size=shape), full_matrices=False)
+    matrix, other = leaves(np.zeros(shape), np.zeros(shape))
+    (matrix + other).backward(left * [20, 4, 1] @ right)
+    nn.Muon([matrix, other], [matrix], lr=1).step()
+    in_that_basis = left.mT @ matrix.numpy() @ right.mT / (-0.2 * np.sqrt(5))
+    assert_close(in_that_basis, np.broadcast_to(np.eye(3), in_that_basis.shape), atol=0.33)
+    assert_close(in_that_basis * (1 - np.eye(3)), 0 * in_that_basis)
+    assert_close(other, -np.sign(host(other.grad)), atol=1e-5)  # Adam's first step
+
+
+def test_weight_decay():
+    (p,) = leaves([2.0])
+    (p * 0).backward()
+    nn.Adam([p], lr=0.5, weight_decay=0.2).step()
+    assert p.item() == 1.8
 
 
 def test_a_step_between_forward_and_backward_leaves_the_graph_right():

@@ -61,6 +61,7 @@ def test_the_toy_language_is_learned(toy_model):
     "options",
     [
         {"word_dropout": 0.1},
+        {"optimizer": "muon", "weight_decay": 0.1},
         {"tokenizer": "subwords", "trees": (2, 3), "tie_embeddings": True, "max_tokens": 900},
         {"optimizer": "nesterov", "schedule": "plateau", "lr": 0.25, "valid_every": 2},
     ],
