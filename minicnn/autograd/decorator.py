@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import itertools
-import operator
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeAlias, overload
@@ -25,7 +23,7 @@ from ..backend import (
     to_device,
 )
 from . import tensors  # a module, not its names: the two files need each other
-from .graph import Backward, Node
+from .graph import Backward, Node, Source
 
 Forward: TypeAlias = Callable[..., tuple[Any, ...]]
 OpResult: TypeAlias = tuple[Array, Backward]
@@ -72,9 +70,9 @@ def op(forward: Forward) -> Callable[..., Any]:
     `backward(g)` returns one gradient for each positional input (None for integers, booleans and
     None). The caller gets a tensor, or `(tensor, *extras)`. Neither pass may write to its inputs.
 
-    >>> @op
-    ... def square(xp, x):
-    ...     return x * x, lambda g: (2 * x * g,)
+        @op
+        def square(xp, x):
+            return x * x, lambda g: (2 * x * g,)
     """
     name = forward.__name__
     signature = inspect.signature(forward)
@@ -87,9 +85,7 @@ def op(forward: Forward) -> Callable[..., Any]:
             if parameters[len(inputs)].name in options:
                 break
             inputs += (None,)
-        sources = [x._source() if isinstance(x, tensors.Tensor) else None for x in inputs]
-        recorded = _recording.get() and any(map(operator.is_not, sources, itertools.repeat(None)))
-        xp, arrays, precision = _unwrap(name, inputs, copy=recorded)
+        xp, arrays, sources, precision = _unwrap(name, inputs)
         if options:
             options = {key: _constant(name, key, value) for key, value in options.items()}
         try:
@@ -101,15 +97,15 @@ def op(forward: Forward) -> Callable[..., Any]:
             raise TypeError(f"the op {name!r} must return its output and its backward function")
 
         y = result[0] if is_array(result[0]) else xp.asarray(result[0])
-        is_float = y.dtype.kind in "fc"
+        is_float = y.dtype is precision or y.dtype.kind in "fc"
         if is_float and precision is not None and y.itemsize > precision.itemsize:
             raise TypeError(
                 f"the op {name!r} turned {precision} into {y.dtype}; a NumPy scalar such as "
                 "np.sqrt(0.5) does that, and a Python float such as math.sqrt(0.5) does not"
             )
-        if not recorded and any(type(x) is type(y) and xp.may_share_memory(x, y) for x in inputs):
+        if not sources and any(type(x) is type(y) and xp.may_share_memory(x, y) for x in inputs):
             y = y.copy()  # the caller can still write to x
-        node = Node(name, result[1], sources, y) if recorded and is_float else None
+        node = Node(name, result[1], sources, y) if sources and is_float else None
         output = tensors.Tensor._holding(y, node)
         for watcher in _watchers.get():
             watcher(Call(call, inputs, arrays, options, output, result[2:]))
@@ -124,16 +120,35 @@ def raw(function: Callable[..., Any]) -> Callable[..., Any]:
     return function.__wrapped__  # type: ignore[attr-defined]
 
 
-def _unwrap(name: str, inputs: tuple[Any, ...], copy: bool) -> tuple[Any, list[Array], Any]:
-    """The array module, the inputs as read-only arrays, and the one dtype of their floats.
+def _unwrap(name: str, inputs: tuple[Any, ...]) -> tuple[Any, list[Array], list[Source], Any]:
+    """The array module, the arrays, where their gradients go, and the one dtype of their floats.
 
-    The tensors set the device and the precision. Raw arrays and numbers follow them.
+    The list of sources is empty if nothing is to be recorded.
     """
+    arrays, sources, wanted, alike = [], [], False, bool(inputs)
+    for x in inputs:  # this runs for every op, so the usual case takes one plain loop
+        source = None
+        if isinstance(x, tensors.Tensor):
+            arrays.append(array := x._data)
+            alike = alike and array.dtype is arrays[0].dtype and type(array) is type(arrays[0])
+            if x.requires_grad:
+                source, wanted = x._node or x, True
+        elif type(x) is float and alike and arrays and arrays[0].dtype.kind == "f":
+            arrays.append(freeze(array_module(arrays[0]).asarray(x, arrays[0].dtype)))
+        else:
+            arrays.append(x)
+            alike = alike and x is None and len(arrays) > 1
+        sources.append(source)
+    sources = sources if wanted and _recording.get() else []
+    if alike and (precision := arrays[0].dtype).kind in "fc":
+        return array_module(arrays[0]), arrays, sources, precision
+    xp, arrays, precision = _convert(name, inputs, copy=bool(sources))
+    return xp, arrays, sources, precision
+
+
+def _convert(name: str, inputs: tuple[Any, ...], copy: bool) -> tuple[Any, list[Array], Any]:
+    """The tensors set the device and the precision. Raw arrays and numbers follow them."""
     held = [x._data for x in inputs if isinstance(x, tensors.Tensor)]
-    if len(held) == len(inputs) and len({(type(x), x.dtype) for x in held}) == 1:
-        # The usual case, and there is nothing to convert.
-        return array_module(held[0]), held, held[0].dtype if held[0].dtype.kind in "fc" else None
-    leaders = held or [x for x in inputs if is_array(x)]
     devices = set(map(device_of, held)) | {"gpu" for x in inputs if device_of(x) == "gpu"}
     if len(devices) > 1:
         raise DeviceError(f"the op {name!r} got CPU and GPU inputs: move one with .to(device)")
@@ -144,6 +159,7 @@ def _unwrap(name: str, inputs: tuple[Any, ...], copy: bool) -> tuple[Any, list[A
     floats = [x.dtype for x in arrays if x is not None and x.dtype.kind in "fc"]
     precision = floats[0] if floats else None
     if floats.count(precision) < len(floats):
+        leaders = held or filter(is_array, inputs)
         deciding = [x.dtype for x in leaders if x.dtype.kind in "fc"] or floats
         precision = np.result_type(*deciding, *(dtype for dtype in floats if dtype.kind == "c"))
         for i, x in enumerate(arrays):

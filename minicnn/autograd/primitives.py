@@ -8,17 +8,19 @@ from .decorator import OpResult, op
 Axis = int | tuple[int, ...] | None
 
 
-def unbroadcast(g: Array, x: Array) -> Array:
-    """Broadcasting copies x along some axes, so its gradient is the sum along them."""
-    if g.shape == x.shape:
+def unbroadcast(g: Array, shape: tuple[int, ...]) -> Array:
+    """Broadcasting copies an input along some axes, so its gradient is the sum along them."""
+    if g.shape == shape:
         return g
-    added = g.ndim - x.ndim
-    axes = [i for i in range(g.ndim) if i < added or x.shape[i - added] == 1]
-    return g.sum(axis=tuple(axes)).reshape(x.shape)
+    added = g.ndim - len(shape)
+    axes = [i for i in range(g.ndim) if i < added or shape[i - added] == 1]
+    return g.sum(axis=tuple(axes)).reshape(shape)
 
 
 def same_dtype(a: Array, b: Array) -> tuple[Array, Array]:
     """Let integers follow floats: NumPy alone makes float64 of float32 * int64."""
+    if a.dtype is b.dtype:
+        return a, b
     if a.dtype.kind in "fc":
         return a, b.astype(a.dtype, copy=False)
     return (a.astype(b.dtype), b) if b.dtype.kind in "fc" else (a, b)
@@ -27,26 +29,27 @@ def same_dtype(a: Array, b: Array) -> tuple[Array, Array]:
 @op
 def add(xp: ArrayModule, a: Array, b: Array) -> OpResult:
     a, b = same_dtype(a, b)
-    return a + b, lambda g: (unbroadcast(g, a), unbroadcast(g, b))
+    shapes = a.shape, b.shape  # keeping a and b themselves would hold on to their memory
+    return a + b, lambda g: (unbroadcast(g, shapes[0]), unbroadcast(g, shapes[1]))
 
 
 @op
 def subtract(xp: ArrayModule, a: Array, b: Array) -> OpResult:
     a, b = same_dtype(a, b)
-    return a - b, lambda g: (unbroadcast(g, a), -unbroadcast(g, b))
+    return a - b, lambda g: (unbroadcast(g, a.shape), -unbroadcast(g, b.shape))
 
 
 @op
 def multiply(xp: ArrayModule, a: Array, b: Array) -> OpResult:
     a, b = same_dtype(a, b)
-    return a * b, lambda g: (unbroadcast(g * b, a), unbroadcast(g * a, b))
+    return a * b, lambda g: (unbroadcast(g * b, a.shape), unbroadcast(g * a, b.shape))
 
 
 @op
 def divide(xp: ArrayModule, a: Array, b: Array) -> OpResult:
     a, b = same_dtype(a, b)
     y = a / b
-    return y, lambda g: (unbroadcast(g / b, a), -unbroadcast(g * y / b, b))
+    return y, lambda g: (unbroadcast(g / b, a.shape), -unbroadcast(g * y / b, b.shape))
 
 
 @op
@@ -59,7 +62,7 @@ def power(xp: ArrayModule, a: Array, b: Array) -> OpResult:
         da = g * b * a ** xp.where(b == 0, 1, b - 1)
         with np.errstate(invalid="ignore"):  # db is NaN for a < 0, where b is mostly a constant
             db = g * y * xp.log(xp.where(a == 0, 1, a))
-        return unbroadcast(da, a), unbroadcast(db, b)
+        return unbroadcast(da, a.shape), unbroadcast(db, b.shape)
 
     return y, backward
 
@@ -72,8 +75,8 @@ def matmul(xp: ArrayModule, a: Array, b: Array) -> OpResult:
     def backward(g: Array) -> tuple[Array, Array]:
         right, g = (b[:, None], g[..., None]) if b.ndim == 1 else (b, g)
         left, g = (a[None], g[..., None, :]) if a.ndim == 1 else (a, g)
-        da = unbroadcast(g @ right.swapaxes(-1, -2), left)
-        db = unbroadcast(left.swapaxes(-1, -2) @ g, right)
+        da = unbroadcast(g @ right.swapaxes(-1, -2), left.shape)
+        db = unbroadcast(left.swapaxes(-1, -2) @ g, right.shape)
         return da.reshape(a.shape), db.reshape(b.shape)
 
     return a @ b, backward

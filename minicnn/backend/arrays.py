@@ -67,7 +67,7 @@ def to_device(value: Any, device: str) -> Array:
 def freeze(array: Array) -> Array:
     """Make writing to the array an error. CuPy has no such flag."""
     if isinstance(array, np.ndarray):
-        array.setflags(write=False)
+        array.setflags(False)  # type: ignore[call-arg]  # write=False, without the slow keyword
     return array
 
 

@@ -18,12 +18,12 @@ def residual(xp: ArrayModule, a: Array, b: Array) -> OpResult:
 
     Adding two independent terms of equal variance doubles the variance; √0.5 halves it again.
     """
-    y = a + b
+    y, shapes = a + b, (a.shape, b.shape)
     y *= SQRT_HALF
 
     def backward(g: Array) -> tuple[Array, Array]:
         shared = g * SQRT_HALF
-        return unbroadcast(shared, a), unbroadcast(shared, b)
+        return unbroadcast(shared, shapes[0]), unbroadcast(shared, shapes[1])
 
     return y, backward
 
@@ -34,7 +34,7 @@ def where(xp: ArrayModule, condition: Array, a: Array, b: Array) -> OpResult:
 
     def backward(g: Array) -> tuple[None, Array, Array]:
         da, db = xp.where(condition, g, 0), xp.where(condition, 0, g)
-        return None, unbroadcast(da, a), unbroadcast(db, b)
+        return None, unbroadcast(da, a.shape), unbroadcast(db, b.shape)
 
     return xp.where(condition, *same_dtype(a, b)), backward
 

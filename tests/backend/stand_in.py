@@ -106,7 +106,7 @@ cupy = module(
     "cupy",
     **{name: on_device(getattr(np, name)) for name in FUNCTIONS},
     array=lambda x: DeviceArray(np.array(getattr(x, "values", x))),
-    asarray=lambda x: x if isinstance(x, DeviceArray) else DeviceArray(np.array(x)),
+    asarray=lambda x, *dtype: x if isinstance(x, DeviceArray) else DeviceArray(np.array(x, *dtype)),
     finfo=np.finfo,
     int64=np.int64,
     is_available=lambda: True,
