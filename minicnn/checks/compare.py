@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..backend import Array
-from .numeric import EPS, Line, complex_step, differences, norm
+from .numeric import EPS, Line, complex_step, differences, norm, ordinary_size
 from .subject import Point, Subject
 
 ROUNDING = 32 * EPS
@@ -33,12 +33,14 @@ class Comparison:
         self.subject, self.point, self.method, self.full = subject, point, method, full
         self.rng = np.random.default_rng(subject.seed)
         self.gain = 1 if subject.is_one_op else 1e4
+        self.largest = max(1, *map(ordinary_size, point))
         y = subject.value(point)
         self.finite = np.isfinite(y)
         self.y = np.where(self.finite, y, 0)
         # Huge outputs, such as masked scores, get a small g, or their rounding would hide the rest.
         self.g = self.signs(y.size) * self.finite / np.maximum(1, abs(self.y) / 1e3)
-        self.upstreams = np.diag(self.g) if full else self.g[None]
+        # The last row catches a backward pass that is not linear in g, such as one with abs(g).
+        self.upstreams = np.vstack([np.diag(self.g) if full else self.g, -2 * self.g])
 
     def judge(self, variables: list[int]) -> Finding:
         """The first failure, or else the worst of the other findings."""
@@ -47,9 +49,11 @@ class Comparison:
             finding = self.beside.judge_smooth(variables)
             return finding._replace(outcome="kink") if finding.outcome == "pass" else finding
         finding = self.judge_smooth(variables)
-        if finding.outcome == "unsettled" and 0 < finding.tolerance < 1e-2:
-            # A kink is too close for sharp differences. They agree roughly; now look beside it.
-            return self.beside.judge_smooth(variables)
+        if finding.outcome == "unsettled" and self.beside.finite.all():
+            # A kink or a pole is too close for sharp differences. Look beside it, and accept a
+            # pass from there if they agree roughly here.
+            beside = self.beside.judge_smooth(variables)
+            return beside if beside.outcome == "fail" or 0 < finding.tolerance < 1e-2 else finding
         return finding
 
     def judge_smooth(self, variables: list[int]) -> Finding:
@@ -72,21 +76,26 @@ class Comparison:
             return Finding("unsettled")
         error, margin = (x / size if size else math.inf if x else 0.0 for x in (gap, tolerance))
         if gap <= tolerance <= SHARP * size:
-            return Finding("pass", error, margin)
+            # Where all is zero, or large inputs spread the slopes widely, a fault could hide.
+            blind = self.subject.is_one_op and (not size or self.largest > 10)
+            return (blind and self.fault_when_tame(i, v)) or Finding("pass", error, margin)
         faint = tolerance <= 1e-9 * norm(self.g * np.maximum(1, abs(self.y)))
         if gap > tolerance + self.saturation and (faint or margin < 1e-2):
             return Finding("fail", error, margin, (self, i, v))
         if not faint and margin > SHARP:
             return Finding("unsettled", error, margin)
-        # Saturation could explain what we see, or hide a fault: look again where there is less.
+        return self.fault_when_tame(i, v) or Finding("pass")  # saturation explains what we see
+
+    def fault_when_tame(self, i: int, v: Array) -> Finding | None:
+        """Look again at a point where less saturates, if f is defined there."""
         tame = self.tame
         for method, floor in (self.method, tame.saturation), ("richardson", tame.resolution):
             gap, tolerance, size = tame.measure(i, v, method)
-            wrong = tolerance + floor < gap and tolerance < 1e-3 * size
-            if wrong and (method != "complex" or tame.agreement([i])):
+            wrong = tolerance + floor < gap < math.inf and tolerance < 1e-3 * size
+            if wrong and tame.finite.all() and (method != "complex" or tame.agreement([i])):
                 where = Comparison(self.subject, tame.point, method), i, v
                 return Finding("fail", gap / size, tolerance / size, where)
-        return Finding("pass")
+        return None
 
     def measure(self, i: int, v: Array, method: str) -> tuple[float, float, float]:
         """The gap between claim and measurement, how much of it error explains, and their size."""
@@ -123,8 +132,8 @@ class Comparison:
         slope, error = self.tangent(self.point, v, "richardson")
         gap = norm(self.g * (self.tangent(self.point, v, "complex")[0] - slope))
         size = norm(self.g * slope)
-        if math.isnan(gap + error) or gap > error + ROUNDING * size + self.resolution:
-            return False if size else None
+        if not gap <= error + ROUNDING * size + self.resolution or error == math.inf:
+            return False if error < 1e-2 * size else None
         flat = not size or error <= 1e5 * self.resolution
         return True if 0 < error <= SHARP * size or (or_flat and flat) else None
 
@@ -160,20 +169,24 @@ class Comparison:
 
         Large inputs multiply that error.
         """
-        largest = max(1, *map(_scale, self.point))
-        return self.gain * largest * ROUNDING * norm(self.g * np.maximum(largest, abs(self.y)))
+        return (
+            self.gain
+            * self.largest
+            * ROUNDING
+            * norm(self.g * np.maximum(self.largest, abs(self.y)))
+        )
 
     @cached_property
     def beside(self) -> "Comparison":
         """At a point nearby, away from any tie and from 0."""
-        steps = [self.rng.uniform(1e-3, 1e-2, x.size) * _scale(x) for x in self.point]
+        steps = [self.rng.uniform(1e-3, 1e-2, x.size) * ordinary_size(x) for x in self.point]
         point = [x + np.where(x < 0, -step, step) for x, step in zip(self.point, steps)]
         return Comparison(self.subject, point, self.method, self.full)
 
     @cached_property
     def tame(self) -> "Comparison":
-        """At a point with no large numbers."""
-        point = [x / max(1, _scale(x)) for x in self.beside.point]
+        """At a point with no large numbers, and none at exactly 1, where clipping has its kink."""
+        point = [x / max(1, 1.1 * ordinary_size(x)) for x in self.beside.point]
         return Comparison(self.subject, point, self.method)
 
     @cached_property
@@ -183,7 +196,7 @@ class Comparison:
 
     def straddle(self, distance: float) -> list[Point]:
         """Two points on opposite sides of this one, at a relative distance."""
-        sizes = [np.where((x == 0) | ~np.isfinite(x), _scale(x), x) for x in self.point]
+        sizes = [np.where((x == 0) | ~np.isfinite(x), ordinary_size(x), x) for x in self.point]
         steps = [distance * self.signs(size.size) * size for size in sizes]
         return [[x + side * step for x, step in zip(self.point, steps)] for side in (1, -1)]
 
@@ -206,11 +219,6 @@ class Comparison:
         """The derivative of every output along v, and the error that the method knows of."""
         if method == "complex":
             return complex_step(self.line(point, v)), 0.0
-        scale = min(_scale(point[i]) for i in v)
+        scale = min(ordinary_size(point[i]) for i in v)
         slope, error = differences(self.line(point, v), scale, self.g, method)
         return slope.real, error
-
-
-def _scale(x: Array) -> float:
-    """The size of the largest element that is no mask value; 1 if there is none."""
-    return float(abs(x).max(initial=0, where=abs(x) < 1e15)) or 1.0

@@ -13,11 +13,13 @@ RATIOS = {math.sqrt(2): "√2", math.sqrt(0.5): "√0.5"}
 
 def diagnose(comparison: Comparison, i: int, v: Array) -> list[str]:
     """Lines that describe the fault in the gradient of variable i, which showed along v."""
-    claimed = comparison.claimed[i].sum(axis=0)
 
-    def slope(direction: Array) -> float:
+    def slopes(direction: Array) -> Array:
         tangent, _ = comparison.tangent(comparison.point, {i: direction}, comparison.method)
-        return float(comparison.g @ tangent)
+        return comparison.upstreams @ tangent
+
+    row = np.argmax(abs(comparison.claimed[i] @ v - slopes(v)))  # the most telling upstream
+    claimed = comparison.claimed[i][row]
 
     def only(elements: Array, values: Array) -> Array:
         direction = np.zeros(v.size)
@@ -25,14 +27,14 @@ def diagnose(comparison: Comparison, i: int, v: Array) -> list[str]:
         return direction
 
     def gap(elements: Array) -> float:
-        return abs(claimed[elements] @ v[elements] - slope(only(elements, v[elements])))
+        return abs(claimed[elements] @ v[elements] - slopes(only(elements, v[elements]))[row])
 
     suspects = np.arange(v.size)
     if not np.isfinite(claimed).all():
         suspects = np.flatnonzero(~np.isfinite(claimed))[:1]
     while len(suspects) > EXAMINED:
         suspects = max(np.array_split(suspects, 2), key=gap)
-    said, true = claimed[suspects], np.array([slope(only(j, 1)) for j in suspects])
+    said, true = claimed[suspects], np.array([slopes(only(j, 1))[row] for j in suspects])
     worst = int(np.argmax(abs(said - true)))
     index = tuple(
         map(int, np.unravel_index(suspects[worst], comparison.subject.variables[i].shape))

@@ -17,6 +17,11 @@ def norm(x: Array) -> float:
     return top * float(np.linalg.norm(x / top)) if 0 < top < math.inf else top
 
 
+def ordinary_size(x: Array) -> float:
+    """The largest magnitude in x, leaving out mask values such as −1e9; 1 if there is none."""
+    return float(abs(x).max(initial=0, where=np.isfinite(x) & (x > -1e8))) or 1.0
+
+
 def complex_step(line: Line, h: float = 2.0**-200) -> Array:
     """f(x + i h v) = f(x) + i h f'(x) v + O(h²).
 

@@ -1,13 +1,14 @@
 """The function under test, made repeatable and evaluated at any point without being disturbed."""
 
 import contextlib
+import inspect
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from ..autograd import Call, Tensor, grad, no_grad, recording, watch
+from ..autograd import Call, Node, Tensor, grad, no_grad, recording, watch
 from ..backend import (
     Array,
     default_device,
@@ -30,9 +31,14 @@ class Subject:
     """
 
     def __init__(
-        self, run: Callable[[], Any], tensors: dict[Tensor, str], seed: int, is_one_op: bool = False
+        self,
+        run: Callable[[], Any],
+        tensors: dict[Tensor, str],
+        seed: int,
+        modules: Sequence[Module] = (),
+        is_one_op: bool = False,
     ) -> None:
-        self.run, self.seed, self.is_one_op = run, seed, is_one_op
+        self.run, self.seed, self.modules, self.is_one_op = run, seed, modules, is_one_op
         self.constants = {x: _wide(x.numpy()) for x in tensors if not x.requires_grad}
         self.variables = [x for x in tensors if x.requires_grad]
         self.names = [tensors[x] for x in self.variables]
@@ -41,21 +47,34 @@ class Subject:
     @classmethod
     def of(cls, f: Callable[..., Any], inputs: Sequence[Any], seed: int) -> Self:
         """f(*inputs), as a function of its float inputs and of all parameters that it uses."""
-        arguments, tensors = list(inputs), {}
-        for i, x in enumerate(inputs):
-            numeric = isinstance(x, (Tensor, float, list, np.floating)) or is_array(x)
-            if numeric and to_device(x, "cpu").dtype.kind == "f":
-                device = x.device if isinstance(x, Tensor) else None
-                arguments[i] = Tensor(x, requires_grad=True, device=device)
-                tensors[arguments[i]] = f"input {i}"
-        if isinstance(owner := getattr(f, "__self__", f), Module):
-            tensors |= {p: f"parameter {name}" for name, p in owner.named_parameters()}
-        # What f closes over shows up in the ops of two runs; what it makes, in one only.
-        first, second = (cls(lambda: f(*arguments), {}, seed).calls() for _ in range(2))
+        tensors: dict[Tensor, str] = {}
+        # Beside arrays, a Python float is a setting, such as a dropout rate.
+        numbers_vary = not any(_is_float_array(y) for x in inputs for y in _leaves(x))
+
+        def variable(x: Any, name: str) -> Any:
+            if _is_nest(x):
+                return type(x)(variable(item, f"{name}[{i}]") for i, item in enumerate(x))
+            if _is_float_array(x) or (isinstance(x, float) and numbers_vary):
+                x = Tensor(
+                    x, requires_grad=True, device=x.device if isinstance(x, Tensor) else None
+                )
+                tensors[x] = name
+            return x
+
+        def run() -> Any:
+            return f(*map(_as_intermediate, arguments))
+
+        arguments = [variable(x, f"input {i}") for i, x in enumerate(inputs)]
+        in_reach = Module()  # a module finds tensors in other modules, lists and dicts
+        vars(in_reach).update(_named_by(f))
+        tensors |= {p: f"parameter {name.lstrip('.')}" for name, p in in_reach.named_parameters()}
+        modules = [module for _, module in in_reach.named_modules()]
+        # What else f closes over shows up in the ops of two runs; what it makes, in one only.
+        first, second = (cls(run, {}, seed, modules).calls() for _ in range(2))
         seen = {x for call in first for x in call.inputs if isinstance(x, Tensor)}
         for x in (x for call in second for x in call.inputs if isinstance(x, Tensor) and x in seen):
             tensors.setdefault(x, "a closed-over tensor")
-        return cls(lambda: f(*arguments), tensors, seed)
+        return cls(run, tensors, seed, modules)
 
     @classmethod
     def of_call(cls, call: Call, seed: int) -> Self:
@@ -97,7 +116,10 @@ class Subject:
     def _at(self, point: Point, device: str | None = None) -> Iterator[None]:
         values = self.constants | dict(zip(self.variables, point))
         saved = {x: (x._data, x._node) for x in values}
+        attributes = [(module, vars(module)) for module in self.modules]
         try:
+            for module, own in attributes:  # forward may update running statistics: give it copies
+                module.__dict__ = {k: x.copy() if is_array(x) else x for k, x in own.items()}
             for x, array in values.items():
                 x._data = freeze(to_device(array.reshape(x.shape), device or x.device))
                 x._node = None
@@ -112,15 +134,51 @@ class Subject:
         finally:
             for x, state in saved.items():
                 x._data, x._node = state
+            for module, own in attributes:
+                module.__dict__ = own
 
 
 def _wide(array: Array) -> Array:
     return array.astype(np.float64, copy=False) if array.dtype.kind == "f" else array
 
 
+def _is_nest(x: Any) -> bool:
+    """A list of arrays or tensors, as opposed to a list of numbers."""
+    return type(x) in (list, tuple) and any(
+        isinstance(y, Tensor) or is_array(y) or _is_nest(y) for y in x
+    )
+
+
+def _leaves(x: Any) -> list[Any]:
+    if isinstance(x, dict) or (isinstance(x, (tuple, list)) and _is_nest(list(x))):
+        return [y for item in (x.values() if isinstance(x, dict) else x) for y in _leaves(item)]
+    return [x]
+
+
+def _is_float_array(x: Any) -> bool:
+    if isinstance(x, list):
+        x = np.asarray(x)
+    return (isinstance(x, Tensor) or is_array(x)) and x.dtype.kind == "f"
+
+
+def _as_intermediate(x: Any) -> Any:
+    """f may write `x += 1`, which a leaf would take for the update of a parameter."""
+    if isinstance(x, Tensor) and x.requires_grad:
+        return Tensor._holding(x.data, Node("input", lambda g: (g,), [x], x.data))
+    return type(x)(map(_as_intermediate, x)) if _is_nest(x) else x
+
+
+def _named_by(f: Any) -> dict[str, Any]:
+    """What f is a method of, or mentions. A parameter there may never reach an op: a cut path."""
+    if not inspect.isfunction(f):
+        return {"": getattr(f, "__self__", f)}
+    names = inspect.getclosurevars(f)
+    return {**names.globals, **names.nonlocals}
+
+
 def _outputs(result: Any, kinds: str) -> list[Any]:
     """The tensors in a result, of these kinds of dtype. Arrays beside them are an op's extras."""
-    if not isinstance(result, (tuple, list)):
-        result = [result if isinstance(result, Tensor) or is_array(result) else np.asarray(result)]
-    tensors = [y for y in result if isinstance(y, Tensor)] or filter(is_array, result)
-    return [y for y in tensors if y.dtype.kind in kinds]
+    found = _leaves(result)
+    tensors = [y for y in found if isinstance(y, Tensor)]
+    outputs: list[Any] = tensors or [y if is_array(y) else np.asarray(y) for y in found]
+    return [y for y in outputs if y.dtype.kind in kinds]

@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from ..backend import default_device, ranks, seeded, to_device
+from ..backend import default_device, ranks, seeded, to_device, using_device
 from ..models import ConvS2S
 from ..text import Corpus, File, Pair, read_pairs
 from . import checkpoint, files
@@ -40,21 +40,23 @@ def train(
         raise ValueError(f"the preset must be one of {', '.join(PRESETS)}, not {preset!r}")
     if (max_steps or 0) < 0 or save_every < 1:
         raise ValueError("max_steps cannot be negative, and save_every must be at least 1")
-    with ranks.job(device):
+    with ranks.job(device), using_device(device):
         to_device(0, device)  # a missing GPU is reported before any work
         if resume and any((out / name).exists() for name in (files.CHECKPOINT, files.WEIGHTS)):
             arrays, stored = checkpoint.load(out)
         else:
             arrays, stored = {}, None
-            files.check_free(out, overwrite or resume)
+            files.check_free(out, overwrite)
         base = stored.recipe if stored and preset is None else PRESETS[preset or "iwslt"]
         recipe = dataclasses.replace(base, **settings)
         pairs = {"training": read_pairs(train, encoding), "validation": read_pairs(valid, encoding)}
         progress = Progress(recipe, {name: fingerprint(data) for name, data in pairs.items()})
         if stored:
             stored.check_same_run(progress)
+        # A run that stopped before its first update may have left nothing but its checkpoint.
+        begun = stored is not None and stored.step > 0
         translator = (
-            Translator.load_settings(out) if stored else untrained(pairs["training"], recipe)
+            Translator.load_settings(out) if begun else untrained(pairs["training"], recipe)
         )
         translator.model.to(device)
         run = Run(out, translator, stored or progress, pairs)
@@ -63,8 +65,9 @@ def train(
         if stored:
             checkpoint.restore(out, arrays, run.model, run.optimizer, stored.step)
         elif run.writes:
-            translator.save_settings(files.claim_folder(out, overwrite=True))
-            checkpoint.save(out, run.model, run.optimizer, progress)
+            checkpoint.save(files.claim_folder(out, overwrite), run.model, run.optimizer, progress)
+        if run.writes and not begun:
+            translator.save_settings(out)
         del arrays
         run.continue_to(max_steps, save_every)
     return Translator.load(out, device)

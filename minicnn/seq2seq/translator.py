@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import nn
 from ..autograd import no_grad
-from ..backend import Array, parallel_map, thread_count, to_device
+from ..backend import Array, default_device, parallel_map, thread_count, to_device, using_device
 from ..models import ConvS2S
 from ..text import EOS, TOKENIZERS, Corpus, File, Sentences, Tokenizer, by_length, read_pairs
 from . import files
@@ -120,7 +120,7 @@ class Translator:
         translator = cls.load_settings(Path(folder))
         with files.reading(Path(folder) / WEIGHTS) as path:
             translator.model.load_state_dict(files.read_arrays(path)[0], keep_dtype=True)
-        translator.model.to(device).eval()
+        translator.model.to(device or default_device()).eval()
         return translator
 
     @classmethod
@@ -134,7 +134,7 @@ class Translator:
                 raise ValueError(f"the key {min(unknown)!r} is unknown")
             kinds = [TOKENIZERS[settings[side]] for side in SIDES]
             lowercase = settings["lowercase_source"]
-            with nn.init.blank():
+            with nn.init.blank(), using_device("cpu"):
                 model = ConvS2S(**settings["model"])
         tokenizers = []
         for side, kind, size in zip(SIDES, kinds, (model.config.src_vocab, model.config.tgt_vocab)):

@@ -4,6 +4,7 @@ import codecs
 import gzip
 import os
 import re
+import statistics
 import sys
 import unicodedata
 import zlib
@@ -85,14 +86,17 @@ def _read_columns(path: File, encoding: str) -> list[Pair]:
     """Quotation marks are text, as in Tatoeba's files, unless all are a spreadsheet's quoting."""
     rows = [line.strip("\ufeff\r") + "\t" for line in read_lines(path, encoding)]
     quoted = all(re.fullmatch(rf"\s*|(?:{CELL.pattern}){{2,}}", row) for row in rows)
+    table = [_unquoted(row) if quoted else row.split("\t")[:-1] for row in rows]
+    usual = statistics.mode([len(cells) for cells in table if len(cells) > 1] or [2])
     pairs = []
-    for number, row in enumerate(rows, 1):
-        cells = (
-            [a.replace('""', '"') + b for a, b in CELL.findall(row)]
-            if quoted
-            else row.split("\t")[:-1]
-        )
-        if len(cells) < 2 and clean(row):
+    for number, cells in enumerate(table, 1):
+        if len(cells) < 2 and clean(cells[0]):
             raise ValueError(f"{path}: line {number} has no tab between its source and target")
-        pairs.append((clean(cells[0]), clean("".join(cells[1:2]))))
+        stray_tabs = len(cells) > usual
+        source, target, *_ = *(cell for cell in map(clean, cells) if cell or not stray_tabs), "", ""
+        pairs.append((source, target))
     return pairs
+
+
+def _unquoted(row: str) -> list[str]:
+    return [inside.replace('""', '"') + plain for inside, plain in CELL.findall(row)]

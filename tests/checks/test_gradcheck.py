@@ -162,6 +162,7 @@ def test_closed_over_parameters_are_checked():
     (w,) = leaves(X.astype(np.float32))
     assert mc.gradcheck(lambda x: x * w, X)
     assert mc.gradcheck(lambda x: x * w * w.numpy(), X).verdict == "fail"
+    assert "parameter w" in str(mc.gradcheck(lambda x: x * w.numpy(), X))
 
 
 @pytest.mark.parametrize(
@@ -171,6 +172,55 @@ def test_other_modes(options):
     checks.assert_gradients(lambda x: ops.softmax(x @ x.T), X, **options)
     with pytest.raises(AssertionError, match="'planted' is wrong"):
         checks.assert_gradients(plant(ops.softmax, one_element(1e-5)), X, **options)
+
+
+@pytest.mark.parametrize(
+    ("op", "x"),
+    [
+        (ops.softmax, [[0.3, -0.5, 1, -1e9]]),
+        (ops.log, [1e-13, 0.5, 1]),
+        (mc.op(lambda xp, x: (1 / x, lambda g: (-g / x**2,))), [1e-9, 0.5]),
+        (mc.op(lambda xp, x: (x.clip(-1, 1), lambda g: (g * (abs(x) < 1),))), [90.0, -200]),
+        (ops.exp, [40.0, -30, 20]),
+    ],
+)
+def test_inputs_that_span_many_magnitudes(op, x):
+    assert mc.gradcheck(op, x)
+    assert mc.gradcheck(plant(op, lambda dx: 2 * dx), x).culprit == "planted"
+
+
+def test_a_fault_in_the_smallest_of_very_unequal_gradients():
+    assert mc.gradcheck(plant(ops.exp, one_element(1)), [40.0, -30, 20]).culprit == "planted"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_backward_pass_must_be_linear_in_g(seed):
+    total = mc.op(lambda xp, x: (x.sum(), lambda g: (abs(g) + 0 * x,)))
+    assert mc.gradcheck(total, X, seed=seed).verdict == "fail"
+
+
+def test_arguments_and_results_of_other_shapes():
+    def accumulate(x):
+        x += x.tanh()
+        return x
+
+    assert mc.gradcheck(accumulate, X) and mc.gradcheck(lambda x: x * x, 3.0)
+    assert mc.gradcheck(ops.cross_entropy, X, np.arange(3), 0.1)
+    assert mc.gradcheck(ops.concatenate, [X, X[:1]])
+    assert mc.gradcheck(lambda x: (x * 2, {"cut": [x * x.numpy()]}), X).verdict == "fail"
+
+
+def test_running_statistics_are_left_as_they_were():
+    class Tracking(mc.nn.Module):
+        def forward(self, x):
+            self.mean, self.calls = 0.9 * self.mean + x.detach(), self.calls + 1
+            self.seen += 1
+            return x.tanh()
+
+    model, mean = Tracking(), mc.tensor(0.0)
+    model.mean, model.calls, model.seen = mean, 0, np.zeros(1)
+    assert mc.gradcheck(lambda x: model(x), X)
+    assert (model.mean is mean, model.calls, model.seen[0]) == (True, 0, 0)
 
 
 def test_jacobian():

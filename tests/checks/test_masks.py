@@ -75,6 +75,36 @@ def test_padding_leaks(f, words):
         assert report.verdict == "fail" and words in report.summary
 
 
+def test_a_bias_that_leaks_from_padding_when_every_sentence_is_padded():
+    def f(x, lengths):
+        return ops.glu_conv(x * real(x, lengths) + 1, W, B)
+
+    assert "amount of padding" in mc.check_padding(f, X, np.array([4, 3])).summary
+
+
+def test_a_function_may_trim_its_output_or_insist_on_its_length():
+    def fixed(x, lengths):
+        assert x.shape[1] == 6
+        return x
+
+    assert mc.check_padding(lambda x, lengths: x[:, : max(lengths)], X, np.array([4, 2]))
+    assert "no other length" in str(mc.check_padding(fixed, X, LENGTHS))
+
+
+@pytest.mark.parametrize("banned", [-1e30, -np.inf])
+def test_a_banned_logit_hides_no_leak(banned):
+    def f(mixing):
+        return lambda ids: mixing @ mc.tensor(TABLE[ids.numpy()]) + np.array([0, 0, 0, banned])
+
+    assert mc.check_causal(f(np.tri(6)), mc.tensor(IDS))
+    assert mc.check_causal(f(np.tri(6).T), mc.tensor(IDS)).verdict == "fail"
+
+
+def test_leaks_in_a_second_output_or_through_the_pad_id():
+    assert mc.check_causal(lambda x: (x, np.tri(6).T @ x), X).verdict == "fail"
+    assert mc.check_causal(lambda i: i / (i != 1).sum(), IDS + 900).verdict == "fail"
+
+
 def test_nothing_hidden_is_no_pass():
     assert mc.check_causal(ops.tanh, X[:, :1]).verdict == "inconclusive"
     assert mc.check_padding(mean, X, np.array([6, 6])).verdict == "inconclusive"

@@ -105,6 +105,17 @@ def test_a_model_is_not_overwritten_unasked(tmp_path):
         train(tmp_path, 2, resume=True)
 
 
+def test_resume_leaves_a_foreign_folder_alone_and_recovers_its_own(tmp_path):
+    (tmp_path / files.CONFIG).write_text("mine")
+    with pytest.raises(FileExistsError):
+        train(tmp_path, 1, resume=True)
+    train(folder := tmp_path / "run", 0)
+    for path in set(folder.iterdir()) - {folder / files.CHECKPOINT}:  # as an early crash leaves it
+        path.unlink()
+    train(folder, 2, resume=True)
+    assert len(read_log(folder)) == 2 and (tmp_path / files.CONFIG).read_text() == "mine"
+
+
 def test_resuming_something_else_says_what_differs(tmp_path):
     train(tmp_path, 1)
     with pytest.raises(ValueError, match="embed_dim was 32, not 16; the training data differs"):

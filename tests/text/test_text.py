@@ -47,6 +47,8 @@ def test_another_encoding_is_named_not_guessed(tmp_path, encoding):
 def test_tab_separated_pairs(tmp_path):
     (path := tmp_path / "deu.txt").write_text('Go.\tGeh.\tCC-BY 2.0\r\n\n"Hi\tHallo"\nonly\t\n')
     assert text.read_pairs(path) == [("Go.", "Geh."), ("", ""), ('"Hi', 'Hallo"'), ("only", "")]
+    path.write_text("a\tb\nc\t\td\ne\tf\t\n\tg\nh\ti\n")
+    assert text.read_pairs(path) == [("a", "b"), ("c", "d"), ("e", "f"), ("", "g"), ("h", "i")]
     path.write_text("a\tb\nno tab\n")
     with pytest.raises(ValueError, match="line 2 has no tab"):
         text.read_pairs(path)
