@@ -48,6 +48,14 @@ class ConvS2SConfig:
             raise ValueError(f"dropout must be at least 0 and below 1, not {self.dropout}")
 
     @property
+    def least_weights(self) -> int:
+        """The embeddings, convolutions and trees: enough to refuse a model before building it."""
+        rows = self.src_vocab + self.tgt_vocab + self.max_source_length + self.max_target_length
+        K, D = self.trees or (0, 0)
+        layers, nodes = self.encoder_layers + self.decoder_layers, K * 2 ** min(D, 62)
+        return int(rows * self.embed_dim + sum(2 * C * (k * C + nodes) for C, k in layers))
+
+    @property
     def attends(self) -> tuple[bool, ...]:
         return (True,) * len(self.decoder_layers) if self.attention is None else self.attention
 
@@ -205,6 +213,7 @@ class ConvS2S(nn.Module):
 
     def __init__(self, src_vocab: int, tgt_vocab: int, **options: Any) -> None:
         self.config = ConvS2SConfig(src_vocab, tgt_vocab, **options)
+        nn.init.check_memory(self.config.least_weights)
         self.encoder, self.decoder = Encoder(self.config), Decoder(self.config)
 
     def forward(self, src: Any, prev: Any, scale_encoder_gradient: bool = False) -> Tensor:

@@ -44,11 +44,12 @@ def train_step(
     keep_freed_memory()
     parameters, tokens = [p for p in optimizer.parameters if p.requires_grad], batch.tokens
     xp, on_cpu = array_module(parameters[0].data), parameters[0].device == "cpu"
+    mine = batch.split(ranks.count())[ranks.rank() :][:1]  # none, if the sentences run out
     threads = min(thread_count(), tokens // ranks.count() // MIN_SHARD_TOKENS) if on_cpu else 1
-    shards = batch.split(ranks.count() * max(1, threads))
+    shards = [shard for part in mine for shard in part.split(max(1, threads))]
 
     def differentiate(i: int) -> list[Array]:
-        with seeded(seed, optimizer.steps, i):
+        with seeded(seed, optimizer.steps, i, ranks.rank()):
             inputs = (_hide_words(ids, word_dropout) for ids in (shards[i].src, shards[i].prev))
             logits = model(*inputs, scale_encoder_gradient=scale_encoder_gradient)
         loss = ops.cross_entropy(logits, shards[i].tgt, smoothing, ignore=PAD).sum() / tokens
@@ -61,7 +62,7 @@ def train_step(
             return xp.zeros(parameters[i - 1].shape if i else (), parameters[0].dtype)
         return functools.reduce(operator.add, parts)
 
-    by_shard = parallel_map(differentiate, range(len(shards))[ranks.rank() :: ranks.count()])
+    by_shard = parallel_map(differentiate, range(len(shards)))
     worthwhile = threads > 1 and sum(p.size for p in parameters) > 1 << 20
     loss, *gradients = ranks.add_up(parallel_map(total, range(1 + len(parameters)), worthwhile))
     for parameter, gradient in zip(parameters, gradients):

@@ -44,6 +44,8 @@ class Batch(NamedTuple):
 
     def split(self, parts: int) -> list["Batch"]:
         """At most `parts` batches of nearly equal size, each without needless padding."""
+        if parts == 1:
+            return [self]
         groups = zip(*(np.array_split(side, min(parts, len(side))) for side in self))
         return [Batch(*(side[:, (side != PAD).any(axis=0)] for side in group)) for group in groups]
 

@@ -143,6 +143,7 @@ def test_empty_and_long_pairs_are_reported_and_left_out_whole(tmp_path, caplog):
         {"min_count": 10**6},
         {"no_such_setting": 1},
         {"trees": (1, 50)},
+        {"encoder_layers": ((9000, 3),) * 999},
     ],
 )
 def test_absurd_settings_are_refused_before_anything_is_written(tmp_path, bad):
