@@ -44,12 +44,14 @@ def against_fairseq(model, multi30k):
     gflops = 2 * 2048**3 / seconds(lambda: square @ square)[0] / 1e9
     print(f"fairseq's recorded times are scaled by {FAIRSEQ_GFLOPS} / {gflops:.0f} GFLOP/s")
     scaled = {name: time * FAIRSEQ_GFLOPS / gflops for name, time in FAIRSEQ.items()}
-    for name, beam in ("beam5", 5), ("greedy", 1):
+    for name, beam, target in ("beam5", 5, 2), ("greedy", 1, None):
         expected = mc.text.read_lines(model / f"test_2016.{name}.en")
         same = np.equal(translator.translate(lines, beam), expected)
         agree(name, same * 1.0, np.ones(len(lines)), share=0.99)
         (cost,) = seconds(lambda beam=beam: translator.translate(lines, beam))
-        row(f"{name}, 1,000 lines ({same.sum()} identical)", cost, ("fairseq", scaled[name], 2))
+        row(
+            f"{name}, 1,000 lines ({same.sum()} identical)", cost, ("fairseq", scaled[name], target)
+        )
     with tempfile.TemporaryDirectory() as folder:
         translator.save(folder)
         cost = command("-m", "minicnn", "translate", folder)

@@ -8,7 +8,7 @@ k N + n of the weights.
 import functools
 from typing import Any
 
-from ..autograd import Backward, Tensor, op, raw
+from ..autograd import Backward, Tensor, is_recording, op, raw
 from ..backend import (
     Array,
     ArrayModule,
@@ -16,17 +16,32 @@ from ..backend import (
     dense_advantage,
     gather_dot,
     gather_sum,
+    parallel_map,
+    pieces,
     scatter_sum,
 )
 from .activations import gelu
+from .combine import concatenate
 from .dense import as_rows, linear
 
 
 def fast_feedforward(x: Any, w_in: Any, w_out: Any, bias: Any = None, trees: int = 1) -> Tensor:
     """The output of `hard_tree`, without its routes."""
-    if len(w_in) == trees and w_in.shape == w_out.shape and trees > 0:  # depth 1: nothing to route
+    if len(w_in) != trees or w_in.shape != w_out.shape or trees < 1:
+        return hard_tree(x, w_in, w_out, bias, trees=trees)[0]
+
+    def dense(x: Any) -> Tensor:  # at depth 1 there is nothing to route
         return linear(gelu(linear(x, w_in, bias)), w_out.T)
-    return hard_tree(x, w_in, w_out, bias, trees=trees)[0]
+
+    wanted = is_recording() and any(
+        getattr(a, "requires_grad", False) for a in (x, w_in, w_out, bias)
+    )
+    if wanted or x.size * trees < 1 << 30:
+        return dense(x)
+    # With no backward pass to come, the hidden units need never leave the cache.
+    tokens = x.reshape(-1, x.shape[-1])
+    parts = pieces(tokens.data if isinstance(tokens, Tensor) else tokens, 3 << 19)
+    return concatenate(parallel_map(lambda part: dense(tokens[part]), parts)).reshape(x.shape)
 
 
 @op

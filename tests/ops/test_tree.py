@@ -78,6 +78,12 @@ def test_depth_one_is_a_dense_layer(kernels, units):
     assert_close(y, gelu(x @ w_in.T) @ w_out)
 
 
+@pytest.mark.cpu_only
+def test_a_large_dense_layer_in_pieces():
+    x, w = (np.random.default_rng(0).normal(size=shape) for shape in [(3, 700, 512), (1024, 512)])
+    assert_close(ops.fast_feedforward(x, w, w, trees=1024), ops.hard_tree(x, w, w, trees=1024)[0])
+
+
 def test_zero_goes_left(kernels):
     _, nodes, _ = ops.hard_tree(*leaves(np.zeros(2), np.ones((255, 2)), np.ones((255, 2))))
     assert_same(nodes, [2 ** np.arange(8) - 1])
