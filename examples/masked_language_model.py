@@ -59,7 +59,7 @@ def measure(model, held_out):
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("text", nargs="?", help="a text file (default: Python's own help pages)")
-parser.add_argument("--steps", type=int, default=3000)
+parser.add_argument("--steps", type=int, default=5000)
 parser.add_argument("--compare", action="store_true")
 options = parser.parse_args()
 

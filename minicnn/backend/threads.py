@@ -16,7 +16,7 @@ from .arrays import Array, device_of
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-CACHE_BYTES = 1 << 18  # a few arrays of this size fit in one core's L2 cache together
+CACHE_BYTES = 1 << 20  # smaller pieces lose more to the interpreter lock than they gain in cache
 _cores_taken = threading.Lock()
 
 

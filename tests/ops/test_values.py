@@ -60,7 +60,7 @@ def test_dropout_keeps_the_mean_and_drops_its_share():
 
 
 def test_cross_entropy_spreads_its_smoothing_over_the_wrong_classes():
-    logits, targets = np.random.default_rng(0).normal(size=(70, 999)), np.arange(70)
+    logits, targets = np.random.default_rng(0).normal(size=(200, 999)), np.arange(200)
     t = np.where(np.arange(999) == targets[:, None], 0.7, 0.3 / 998)
     real = (targets != 5)[:, None]
     (x,) = leaves(np.where(real, logits, np.nan))
