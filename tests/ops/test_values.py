@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import special
 
 import minicnn as mc
 from minicnn import ops
+from minicnn.checks.strategies import arrays, dtypes, shapes
 
 from ..support import assert_close, assert_same, host, leaves
 
@@ -46,6 +49,13 @@ def test_operators_agree_with_numpy(f):
 @pytest.mark.parametrize("scale", [1, 1000])
 def test_functions_agree_with_scipy_even_when_saturated(ours, theirs, scale):
     assert_close(ours(mc.tensor(A * scale)), theirs(A * scale))
+
+
+@given(st.tuples(shapes, dtypes).flatmap(lambda drawn: arrays(*drawn)))
+def test_sigmoid_is_symmetric_in_any_shape_and_precision(x):
+    total = ops.sigmoid(x) + ops.sigmoid(-x)
+    assert total.dtype == x.dtype
+    assert_close(total, np.ones(x.shape), atol=2 * np.finfo(x.dtype).eps)
 
 
 def test_gradients_at_zero_and_at_ties():
