@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,7 +19,8 @@ from ..backend import (
 )
 from .graph import Node, Source, walk
 
-Axis: TypeAlias = int | tuple[int, ...] | None
+if TYPE_CHECKING:
+    from .primitives import Axis
 
 
 def _operator(name: str) -> tuple[Callable[[Tensor, Any], Tensor], ...]:

@@ -169,12 +169,8 @@ class Comparison:
 
         Large inputs multiply that error.
         """
-        return (
-            self.gain
-            * self.largest
-            * ROUNDING
-            * norm(self.g * np.maximum(self.largest, abs(self.y)))
-        )
+        terms = norm(self.g * np.maximum(self.largest, abs(self.y)))
+        return self.gain * self.largest * ROUNDING * terms
 
     @cached_property
     def beside(self) -> "Comparison":

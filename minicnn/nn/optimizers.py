@@ -166,9 +166,8 @@ class Muon(Adam):
         x = (g + 0.95 * u).reshape(p.shape)
         x = x.mT if tall else x  # so that x xᵀ is the smaller square
         x = x / (xp.sqrt(sum_of_products(x, x, (-2, -1))) + 1e-12)
-        for _ in range(
-            5
-        ):  # Newton–Schulz: each singular value s becomes 3.44 s − 4.78 s³ + 2.03 s⁵
+        # Newton–Schulz: each singular value s becomes 3.44 s − 4.78 s³ + 2.03 s⁵.
+        for _ in range(5):
             square = x @ x.mT
             x = 3.4445 * x + (2.0315 * (square @ square) - 4.775 * square) @ x
         # Elements of size 0.2, about as Adam's are, let both share one learning rate.

@@ -129,7 +129,7 @@ class Translator:
         with files.reading(folder / CONFIG) as path:
             settings = files.with_tuples(json.loads(path.read_bytes()))
             if settings["format"] != FORMAT:
-                raise ValueError(f"its format is {settings['format']}, and this minicnn reads 1")
+                raise ValueError(f"its format is {settings['format']}; this minicnn reads {FORMAT}")
             if unknown := settings.keys() - {"format", "lowercase_source", "model", *SIDES}:
                 raise ValueError(f"the key {min(unknown)!r} is unknown")
             kinds = [TOKENIZERS[settings[side]] for side in SIDES]
