@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_info
 
-PARTS = "training", "decoding", "trees", "bert", "ops", "checks", "ranks"
+PARTS = "training", "decoding", "trees", "bert", "ops", "engine", "checks", "ranks"
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -1,6 +1,4 @@
-"""The headline ops, forward and backward, and the engine's own cost for each op."""
-
-import gc
+"""The headline ops, forward and backward."""
 
 import numpy as np
 import torch
@@ -44,28 +42,7 @@ def headline_ops(B, T, C, k):
     )
 
 
-def chain(x, step, repeats):
-    x.grad, y = None, x
-    for _ in range(repeats):
-        y = step(y, x)
-    y.sum().backward()
-    return x.grad
-
-
-def engine(label, step, repeats):
-    mine, theirs = mc.tensor(np.ones(4), True), torch.tensor(np.ones(4), requires_grad=True)
-    both = [lambda x=x: chain(x, step, repeats) for x in (mine, theirs)]
-    agree(label, *(f() for f in both))
-    us, them = seconds(*both)
-    row(f"100,000 ops of {label}, each", us / 1e5, ("PyTorch", them / 1e5, 1 / 1.2), unit="µs")
-    gc.disable()
-    row("  with Python's cycle collector off", seconds(both[0])[0] / 1e5, unit="µs")
-    gc.enable()
-
-
 def run(options):
-    engine("y + x", lambda y, x: y + x, 100_000)
-    engine("tanh(y * x) * 0.5 + x", lambda y, x: (y * x).tanh() * 0.5 + x, 25_000)
     for size in [(256, 15, 256, 3), (16, 200, 203, 5), (1, 20, 256, 3)][
         : 1 if options.quick else 3
     ]:

@@ -63,6 +63,8 @@ def op_cases(d: Draw) -> dict[str, Case]:
         "add": (ops.add, *pair),
         "subtract": (ops.subtract, *pair),
         "multiply": (ops.multiply, *pair),
+        "shift": (lambda x: 2 + x, some),
+        "scale": (lambda x: x * -1.5, some),
         "divide": (ops.divide, *pair),
         "power": (ops.power, positive, pair[1]),
         "matmul": (ops.matmul, d(*left), d(*right)),

@@ -86,8 +86,9 @@ def op(forward: Forward) -> Callable[..., Any]:
                 break
             inputs += (None,)
         xp, arrays, sources, precision = _unwrap(name, inputs)
-        if options:
-            options = {key: _constant(name, key, value) for key, value in options.items()}
+        for key, value in options.items():
+            if type(value) not in (int, float):
+                options[key] = _constant(name, key, value)
         try:
             result = forward(xp, *arrays, **options)
         except Exception as error:
@@ -97,14 +98,9 @@ def op(forward: Forward) -> Callable[..., Any]:
             raise TypeError(f"the op {name!r} must return its output and its backward function")
 
         y = result[0] if is_array(result[0]) else xp.asarray(result[0])
-        is_float = y.dtype is precision or y.dtype.kind in "fc"
-        if is_float and precision is not None and y.itemsize > precision.itemsize:
-            raise TypeError(
-                f"the op {name!r} turned {precision} into {y.dtype}; a NumPy scalar such as "
-                "np.sqrt(0.5) does that, and a Python float such as math.sqrt(0.5) does not"
-            )
-        if not sources and any(type(x) is type(y) and xp.may_share_memory(x, y) for x in inputs):
-            y = y.copy()  # the caller can still write to x
+        is_float = y.dtype is precision or _is_float(name, y, precision)
+        if not sources and _shares_memory(xp, y, inputs):
+            y = y.copy()  # the caller can still write to that input
         node = Node(name, result[1], sources, y) if sources and is_float else None
         output = tensors.Tensor._holding(y, node)
         for watcher in _watchers.get():
@@ -118,6 +114,20 @@ def op(forward: Forward) -> Callable[..., Any]:
 def raw(function: Callable[..., Any]) -> Callable[..., Any]:
     """An op as it was written, on arrays and with no graph: for use inside another op."""
     return function.__wrapped__  # type: ignore[attr-defined]
+
+
+def _is_float(name: str, y: Array, precision: Any) -> bool:
+    """Floats that are wider than the inputs are an error."""
+    if y.dtype.kind in "fc" and precision is not None and y.itemsize > precision.itemsize:
+        raise TypeError(
+            f"the op {name!r} turned {precision} into {y.dtype}; a NumPy scalar such as "
+            "np.sqrt(0.5) does that, and a Python float such as math.sqrt(0.5) does not"
+        )
+    return y.dtype.kind in "fc"
+
+
+def _shares_memory(xp: Any, y: Array, inputs: tuple[Any, ...]) -> bool:
+    return any(type(x) is type(y) and xp.may_share_memory(x, y) for x in inputs)
 
 
 def _unwrap(name: str, inputs: tuple[Any, ...]) -> tuple[Any, list[Array], list[Source], Any]:

@@ -26,9 +26,16 @@ def same_dtype(a: Array, b: Array) -> tuple[Array, Array]:
     return (a.astype(b.dtype), b) if b.dtype.kind in "fc" else (a, b)
 
 
+def backward_to_both(g: Array) -> tuple[Array, Array]:
+    """Not a lambda, since each new one is more work for Python's cycle collector."""
+    return g, g
+
+
 @op
 def add(xp: ArrayModule, a: Array, b: Array) -> OpResult:
     a, b = same_dtype(a, b)
+    if a.shape == b.shape:
+        return a + b, backward_to_both
     shapes = a.shape, b.shape  # keeping a and b themselves would hold on to their memory
     return a + b, lambda g: (unbroadcast(g, shapes[0]), unbroadcast(g, shapes[1]))
 
@@ -43,6 +50,18 @@ def subtract(xp: ArrayModule, a: Array, b: Array) -> OpResult:
 def multiply(xp: ArrayModule, a: Array, b: Array) -> OpResult:
     a, b = same_dtype(a, b)
     return a * b, lambda g: (unbroadcast(g * b, a.shape), unbroadcast(g * a, b.shape))
+
+
+@op
+def shift(xp: ArrayModule, x: Array, *, by: float) -> OpResult:
+    """`add` for a Python number, which needs no array and no gradient."""
+    return x + by, lambda g: (g,)
+
+
+@op
+def scale(xp: ArrayModule, x: Array, *, by: float) -> OpResult:
+    """`multiply` for a Python number."""
+    return x * by, lambda g: (g * by,)
 
 
 @op

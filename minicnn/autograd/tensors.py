@@ -23,14 +23,19 @@ if TYPE_CHECKING:
     from .primitives import Axis
 
 
-def _operator(name: str) -> tuple[Callable[[Tensor, Any], Tensor], ...]:
-    """The three methods behind a + b, b + a and a += b, for the op of that name."""
+def _operator(name: str, with_number: str = "") -> tuple[Callable[[Tensor, Any], Tensor], ...]:
+    """The three methods behind a + b, b + a and a += b, for the op of that name.
+
+    An operator that commutes may name a cheaper op, for when the other side is a Python number.
+    """
 
     def plain(self: Tensor, other: Any) -> Tensor:
+        if with_number and type(other) in (int, float) and self._data.dtype.kind in "fc":
+            return getattr(primitives, with_number)(self, by=other)
         return getattr(primitives, name)(self, other)
 
     def reflected(self: Tensor, other: Any) -> Tensor:
-        return getattr(primitives, name)(other, self)
+        return plain(self, other) if with_number else getattr(primitives, name)(other, self)
 
     def augmented(self: Tensor, other: Any) -> Tensor:
         result = plain(self, other)
@@ -183,9 +188,9 @@ class Tensor:
     def relu(self) -> Tensor:
         return primitives.relu(self)
 
-    __add__, __radd__, __iadd__ = _operator("add")
+    __add__, __radd__, __iadd__ = _operator("add", "shift")
     __sub__, __rsub__, __isub__ = _operator("subtract")
-    __mul__, __rmul__, __imul__ = _operator("multiply")
+    __mul__, __rmul__, __imul__ = _operator("multiply", "scale")
     __truediv__, __rtruediv__, __itruediv__ = _operator("divide")
     __matmul__, __rmatmul__, __imatmul__ = _operator("matmul")
     __pow__, __rpow__, __ipow__ = _operator("power")

@@ -126,6 +126,15 @@ def test_float32_stays_float32(other):
     assert y.dtype == x.grad.dtype == np.float32
 
 
+@pytest.mark.parametrize("values", [np.arange(3), np.arange(3.0), np.float32(2)])
+@pytest.mark.parametrize("number", [3, -0.3])
+def test_a_python_number_acts_as_it_does_in_numpy(values, number):
+    x = mc.tensor(values)
+    for f in lambda x: x * number, lambda x: number * x, lambda x: x + number, lambda x: number + x:
+        assert f(x).dtype == f(values).dtype
+        assert_same(f(x), f(values))
+
+
 def test_mixed_tensors_compute_wide_and_keep_their_own_gradient_dtype():
     narrow, wide = leaves(np.ones(2, np.float32), np.ones(2))
     y = (narrow * wide).sum()
