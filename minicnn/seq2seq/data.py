@@ -34,9 +34,9 @@ class Dataset:
     """Pairs as ids. Those with an empty or over-long side are reported and left out."""
 
     def __init__(self, name: str, pairs: list[Pair], translator: Translator, recipe: Recipe):
-        self.max_tokens = recipe.max_tokens
+        self.max_tokens, self.mixed = recipe.max_tokens, recipe.mixed_batches
         self.src = Sentences(translator.encode(source) for source, _ in pairs)
-        self.tgt = Sentences(translator.target.encode(target) for _, target in pairs)
+        self.tgt = Sentences(translator.turn(translator.target.encode(line)) for _, line in pairs)
         lengths = np.stack([self.src.lengths, self.tgt.lengths]) - 1
         empty, long = lengths.min(axis=0) == 0, lengths.max(axis=0) > recipe.max_length
         for bad, why in (empty, "an empty side"), (long, f"over {recipe.max_length} tokens"):
@@ -49,6 +49,8 @@ class Dataset:
 
     def groups(self, rng: np.random.Generator | None = None) -> list[Array]:
         lengths = self.src.lengths[self.usable], self.tgt.lengths[self.usable]
+        if self.mixed:  # a batch whose targets are all short teaches the model to stop early
+            lengths = (np.maximum(*lengths),) * 2
         return [self.usable[group] for group in by_length(*lengths, self.max_tokens, rng)]
 
     def batch(self, group: Array) -> Batch:

@@ -77,4 +77,4 @@ def untrained(pairs: list[Pair], recipe: Recipe) -> Translator:
     source, target = learn_tokenizers(pairs, recipe)
     with seeded(recipe.seed):
         model = ConvS2S(len(source), len(target), **recipe.model_options())
-    return Translator(model, source, target, recipe.lowercase_source)
+    return Translator(model, source, target, recipe.lowercase_source, recipe.reverse_target)

@@ -19,6 +19,7 @@ from .scoring import score
 from .search import beam_search, check_beam
 
 BATCH_ROWS = 400  # hypotheses searched at a time: enough for fast products, few enough for cache
+SWITCHES = "lowercase_source", "reverse_target"
 
 
 @dataclass
@@ -27,6 +28,7 @@ class Translator:
     source: Tokenizer
     target: Tokenizer
     lowercase_source: bool = False
+    reverse_target: bool = False
 
     def __post_init__(self) -> None:
         sizes = self.model.config.src_vocab, self.model.config.tgt_vocab
@@ -38,6 +40,10 @@ class Translator:
 
     def encode(self, line: str) -> list[int]:
         return self.source.encode(line.lower() if self.lowercase_source else line)
+
+    def turn(self, target: list[int]) -> list[int]:
+        """From reading order to the order in which the model writes, or back."""
+        return target[::-1] if self.reverse_target else target
 
     def translate(
         self,
@@ -72,7 +78,7 @@ class Translator:
             max_len = np.maximum(200, 3 * lengths[chosen])
             found = beam_search(self.model, sentences.padded(chosen), beam, max_len=max_len)
             for i, (best, *_) in zip(chosen, found):
-                translations[i] = self.target.decode(best.tokens).strip()
+                translations[i] = self.target.decode(self.turn(best.tokens[:-1])).strip()
             if progress:
                 progress(len(chosen))
 
@@ -94,7 +100,10 @@ class Translator:
 
     @no_grad()
     def attention(self, line: str, beam: int = 5) -> tuple[dict[int, Array], list[str], list[str]]:
-        """Translate a line: each layer's (target, source) weights, and the tokens of both sides."""
+        """Translate a line: each layer's (target, source) weights, and the tokens of both sides.
+
+        The target is in the order in which the model writes it.
+        """
         src = [*self.encode(line), EOS]
         tgt = beam_search(self.model.eval(), np.array([src]), beam)[0][0].tokens
         _, weights = self.model.decoder([[EOS, *tgt[:-1]]], self.model.encoder([src]))
@@ -108,7 +117,7 @@ class Translator:
         files.write_arrays(folder / WEIGHTS, self.model.state_dict())
 
     def save_settings(self, folder: Path) -> None:
-        settings = {"format": FORMAT, "lowercase_source": self.lowercase_source}
+        settings = {"format": FORMAT} | {name: getattr(self, name) for name in SWITCHES}
         for side, tokenizer in zip(SIDES, (self.source, self.target)):
             files.write_whole(folder / (side + tokenizer.suffix), tokenizer.to_bytes())
         kinds = {"source": self.source.kind, "target": self.target.kind}
@@ -130,10 +139,10 @@ class Translator:
             settings = files.with_tuples(json.loads(path.read_bytes()))
             if settings["format"] != FORMAT:
                 raise ValueError(f"its format is {settings['format']}; this minicnn reads {FORMAT}")
-            if unknown := settings.keys() - {"format", "lowercase_source", "model", *SIDES}:
+            if unknown := settings.keys() - {"format", "model", *SWITCHES, *SIDES}:
                 raise ValueError(f"the key {min(unknown)!r} is unknown")
             kinds = [TOKENIZERS[settings[side]] for side in SIDES]
-            lowercase = settings["lowercase_source"]
+            switches = settings["lowercase_source"], settings.get("reverse_target", False)
             with nn.init.blank(), using_device("cpu"):
                 model = ConvS2S(**settings["model"])
         tokenizers = []
@@ -142,4 +151,4 @@ class Translator:
                 tokenizers.append(kind.from_bytes(path.read_bytes()))
                 if len(tokenizers[-1]) != size:
                     raise ValueError(f"it has {len(tokenizers[-1])} ids, and the model {size}")
-        return cls(model, tokenizers[0], tokenizers[1], lowercase)
+        return cls(model, tokenizers[0], tokenizers[1], *switches)

@@ -56,11 +56,31 @@ def test_the_toy_language_is_learned(toy_model):
     )
 
 
+def test_a_model_that_writes_backwards_is_read_forwards(tmp_path):
+    train(tmp_path, 300, reverse_target=True, valid_every=300, max_tokens=1000)
+    translator = mc.Translator.load(tmp_path)
+    assert translator.evaluate(toy_pairs(100, seed=2))["exact_match"] > 70
+    source, target = next(
+        pair for pair in PAIRS if len(set(pair[1].split())) == 2 == len(pair[1].split())
+    )
+    assert translator.attention(source)[2] == [*target.split()[::-1], "</s>"]
+
+
+def test_mixed_batches_hold_targets_of_many_lengths(tmp_path):
+    pairs = [("ein " * 4, "a " * (1 + i % 4)) for i in range(160)]
+    counts = {}
+    for mixed in False, True:
+        train(tmp_path / str(mixed), 4, pairs, mixed_batches=mixed)
+        counts[mixed] = np.diff([0] + [r["tokens"] for r in read_log(tmp_path / str(mixed))])
+    assert sorted(counts[False]) == [80, 120, 160, 200]
+    assert sum(counts[True]) == 560 and np.ptp(counts[True]) < 40
+
+
 @pytest.mark.cpu_only
 @pytest.mark.parametrize(
     "options",
     [
-        {"word_dropout": 0.1},
+        {"word_dropout": 0.1, "mixed_batches": True, "reverse_target": True},
         {"optimizer": "muon", "weight_decay": 0.1},
         {"tokenizer": "subwords", "trees": (2, 3), "tie_embeddings": True, "max_tokens": 900},
         {"optimizer": "nesterov", "schedule": "plateau", "lr": 0.25, "valid_every": 2},
