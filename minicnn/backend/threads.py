@@ -4,11 +4,12 @@ NumPy threads its matrix products and nothing else. It does release the interpre
 so giving each core its own rows, and a one-thread BLAS, runs all of the work in parallel.
 """
 
-import contextvars
 import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextvars import copy_context
 from typing import Any, TypeVar
 
 from .arrays import Array, device_of
@@ -27,6 +28,12 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Kept, since starting threads takes 0.4 ms. A forked process needs one of its own."""
+    return ThreadPoolExecutor(os.cpu_count())
+
+
 def thread_count() -> int:
     """As many as the BLAS would use, so OMP_NUM_THREADS governs both."""
     return min((pool.num_threads for pool in _blas().lib_controllers), default=os.cpu_count() or 1)
@@ -38,15 +45,29 @@ def parallel_map(
     """[function(item) for item in items], on all cores unless an outer call already has them."""
     if not worthwhile or len(items) < 2 or not _cores_taken.acquire(blocking=False):
         return [function(item) for item in items]
-    try:
-        from concurrent.futures import ThreadPoolExecutor
+    results, waiting = {}, enumerate(items)
 
-        context = contextvars.copy_context()  # carries no_grad into the threads
-        threads = thread_count()
-        with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
-            return list(pool.map(lambda item: context.copy().run(function, item), items))
+    def work() -> None:
+        try:
+            for i, item in waiting:
+                results[i] = function(item)
+        finally:
+            list(waiting)  # after an error, the other threads start nothing new
+
+    try:
+        helpers = range(min(thread_count(), len(items)) - 1)
+        with _blas().limit(limits=1):
+            # The context carries no_grad into the threads.
+            jobs = [_pool(os.getpid()).submit(copy_context().run, work) for _ in helpers]
+            try:
+                work()
+            finally:
+                wait(jobs)
     finally:
         _cores_taken.release()
+    for job in jobs:
+        job.result()  # raises its error, if any
+    return [results[i] for i in range(len(items))]
 
 
 def pieces(array: Array, size: int = CACHE_BYTES) -> list[slice]:

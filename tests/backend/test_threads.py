@@ -1,3 +1,8 @@
+import multiprocessing
+import os
+import threading
+import time
+
 import numpy as np
 import pytest
 
@@ -13,6 +18,41 @@ def test_parallel_map_keeps_order_context_and_the_blas_setting():
     with pytest.raises(ZeroDivisionError):
         backend.parallel_map(lambda i: 1 / i, range(4))
     assert backend.thread_count() == threads
+
+
+def meet_in_two_threads():
+    barrier = threading.Barrier(2, timeout=20)
+    return sorted(backend.parallel_map(lambda _: barrier.wait(), range(2)))
+
+
+@pytest.mark.parametrize("in_caller", [True, False])
+def test_an_error_in_either_thread_stops_the_work_and_is_raised(monkeypatch, in_caller):
+    monkeypatch.setattr(backend.threads, "thread_count", lambda: 2)
+    caller, barrier, done = threading.current_thread(), threading.Barrier(2, timeout=20), []
+
+    def work(i):
+        if i < 2:
+            barrier.wait()
+        if (threading.current_thread() is caller) == in_caller:
+            raise KeyError
+        time.sleep(0.05)
+        done.append(i)
+
+    with pytest.raises(KeyError):
+        backend.parallel_map(work, range(100))
+    assert 1 <= len(done) < 99
+    assert meet_in_two_threads() == [0, 1]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_process_gets_threads_of_its_own(monkeypatch):
+    monkeypatch.setattr(backend.threads, "thread_count", lambda: 2)
+    meet_in_two_threads()
+    child = multiprocessing.get_context("fork").Process(target=meet_in_two_threads, daemon=True)
+    child.start()
+    child.join(30)
+    assert child.exitcode == 0
 
 
 @pytest.mark.parametrize("shape", [(0, 3), (1, 999), (1000, 7)])
