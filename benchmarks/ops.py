@@ -43,7 +43,6 @@ def headline_ops(B, T, C, k):
 
 
 def run(options):
-    for size in [(256, 15, 256, 3), (16, 200, 203, 5), (1, 20, 256, 3)][
-        : 1 if options.quick else 3
-    ]:
+    sizes = (256, 15, 256, 3), (16, 200, 203, 5), (64, 50, 128, 4), (1, 20, 256, 3)
+    for size in sizes[: 1 if options.quick else None]:
         headline_ops(*size)

@@ -23,7 +23,7 @@ MASKS = [  # file, the code, its mutant
     ("ops/conv.py", "zero_outside(dp[:, sentence], mask.astype(bool))", "pass"),
     ("ops/conv.py", "[before, x]", "[x, before]"),
     ("ops/conv.py", "slice((k - 1) // 2, (k - 1) // 2 + T)", "slice(k // 2, k // 2 + T)"),
-    ("ops/attention.py", "xp.where(real, q @ z.mT,", "xp.where(True, q @ z.mT,"),
+    ("ops/attention.py", "xp.copyto(s, xp.finfo(s.dtype).min, where=~real)", "pass"),
     ("ops/attention.py", "xp.where(real, (q *", "xp.where(True, (q *"),
     ("ops/attention.py", "xp.sqrt(real.sum(", "xp.sqrt((real | True).sum("),
     ("ops/losses.py", "zero_outside(dx, scored.ravel())", "pass"),
@@ -114,7 +114,7 @@ if __name__ == "__main__":
         for path, name, what, source in list(mutants(Path("minicnn"))):
             original = path.read_text()
             path.write_text(source)
-            hint = {"slide": "conv", "slide_in_pairs": "winograd"}.get(name, name)
+            hint = {"slide": "conv", "slide_in_tiles": "winograd"}.get(name, name)
             results.append(suite_fails("-k", hint) or suite_fails())  # the likely tests first
             path.write_text(original)
             if not results[-1]:

@@ -12,6 +12,10 @@ from .arrays import Array, ArrayModule, array_module
 
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
 
+# glibc reuses blocks up to the largest size freed so far, 32 MB at most, and faults larger ones in
+# afresh, which can double the time of an op. This block is never touched, so it costs nothing.
+np.empty(31 << 20, np.uint8)
+
 
 def aligned_empty(xp: ArrayModule, shape: tuple[int, ...], dtype: Any) -> Array:
     """xp.empty, starting on a cache line: the tree kernels are a third faster on such rows."""

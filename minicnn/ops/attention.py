@@ -37,7 +37,8 @@ def conv_attention(
 
     q = d + e
     q *= SQRT_HALF
-    s = xp.where(real, q @ z.mT, xp.finfo(d.dtype).min)
+    s = q @ z.mT
+    xp.copyto(s, xp.finfo(s.dtype).min, where=~real)
     a, softmax_backward = raw(softmax)(xp, s)
     c = (root_m * a) @ v
 

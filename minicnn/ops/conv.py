@@ -7,7 +7,7 @@ from .activations import glu
 from .dense import linear
 
 
-def slide(xp: ArrayModule, p: Array, w: Array, b: Array) -> OpResult:
+def slide(xp: ArrayModule, p: Array, w: Array, b: Array, causal: bool = False) -> OpResult:
     """Slide the kernel along p (B, T + k − 1, C), which is already padded:
 
         u[t] = b + Σ_j p[t + j] w[j]                    j = 0 … k−1
@@ -18,8 +18,8 @@ def slide(xp: ArrayModule, p: Array, w: Array, b: Array) -> OpResult:
 
         dw[j] = Σ_t p[t + j]ᵀ du[t]        db = Σ_t du[t]        dp[t] = Σ_j du[t − j] w[j]ᵀ
     """
-    if winograd.pays_off(p, w):
-        return winograd.slide_in_pairs(xp, p, w, b)
+    if (tile := winograd.best_tile(p, w, causal)) > 1:
+        return winograd.slide_in_tiles(p, w, b, tile)
     (k, C, out), shape = w.shape, p.shape
     T = p.shape[1] - (k - 1)
     windows = xp.concatenate([p[:, j : j + T] for j in range(k)], axis=2)
@@ -92,7 +92,7 @@ def causal_conv(
     before = xp.zeros((B, k - 1, C), x.dtype) if past is None else past
     if before.shape != (B, k - 1, C):
         raise ValueError(f"the past must have shape {(B, k - 1, C)}, not {before.shape}")
-    y, slide_backward = slide(xp, xp.concatenate([before, x], axis=1), w, b)
+    y, slide_backward = slide(xp, xp.concatenate([before, x], axis=1), w, b, causal=True)
 
     def backward(g: Array) -> tuple[Array, ...]:
         dp, dw, db = slide_backward(g)

@@ -1,64 +1,97 @@
-"""A faster way to slide a kernel of width 3. `conv.slide` defines the result; read that first."""
+"""A faster way to slide a kernel, on the CPU. `conv.slide` defines the result; read that first."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ..autograd import OpResult
-from ..backend import Array, ArrayModule, device_of
-from .dense import as_rows
+from ..backend import Array, device_of
+
+POINTS = 1, 0, -1, 2, -1 / 2, 1 / 2, -2  # any more would lose too much to rounding
 
 
-def pays_off(p: Array, w: Array) -> bool:
-    """The extra additions must be small beside the products that they save."""
-    B, length, C = p.shape
-    large = C >= 64 and w.shape[2] >= 64 and length >= 6 and B * length >= 256
-    return len(w) == 3 and large and device_of(p) == "cpu"
+def best_tile(p: Array, w: Array, causal: bool) -> int:
+    """How many outputs to compute together; 1 if the plain product is faster."""
+    (k, C, out), T = w.shape, p.shape[1] - len(w) + 1
+    if min(C, out) < 64 or len(p) * T < 256 + C or device_of(p) == "gpu":
+        return 1
+    if p.dtype != w.dtype or p.dtype.char not in "fdFD":  # too coarse for the fractions below
+        return 1
+    # Rounding must not widen a causal window, nor any window in the dtypes that checks use.
+    tiles = (2,) if causal or p.dtype != np.float32 else (2, 3, 4)
+    products = {m: -(-T // m) * (m + k - 1) for m in tiles if m + k - 2 <= len(POINTS)}
+    products[1] = 0.81 * T * k  # it needs fewer additions
+    return min(products, key=products.__getitem__)
 
 
-def slide_in_pairs(xp: ArrayModule, p: Array, w: Array, b: Array) -> OpResult:
-    """Winograd's F(2, 3): two outputs from four matrix products instead of six.
+def slide_in_tiles(p: Array, w: Array, b: Array, m: int) -> OpResult:
+    """Winograd's F(m, k): m outputs from n = m + k − 1 matrix products instead of m k.
 
-    Neighbouring outputs u₀ = p₀w₀ + p₁w₁ + p₂w₂ and u₁ = p₁w₀ + p₂w₁ + p₃w₂ share mᵢ = Pᵢ Wᵢ:
+    A tile has inputs p₀ … pₙ₋₁ and outputs uᵢ = Σ_j pᵢ₊ⱼ wⱼ. Take any g₀ … gₘ₋₁, and read g and w
+    as the coefficients of polynomials. Then Σ gᵢ uᵢ = p · c, where c(z) = g(z) w(z). Its leading
+    coefficient and its values at n − 1 points a fix c:
 
-        P = p₀ − p₂,  p₁ + p₂,            p₂ − p₁,            p₃ − p₁
-        W = w₀,       (w₀ + w₁ + w₂)/2,   (w₀ − w₁ + w₂)/2,   w₂
-        u₀ = m₀ + m₁ + m₂        u₁ = m₁ − m₂ + m₃
+        c(z) = Σ_a g(a) w(a) L_a(z) + gₘ₋₁ wₖ₋₁ Z(z)
 
-    u₀ never touches p₃, so causality holds exactly. Every line is linear, so backward is the
-    transpose of each, last first:
+    L_a is 1 at a and 0 at the other points, and Z(z) = Π (z − a). Collect the terms in each gᵢ:
 
-        dm = g₀,  g₀ + g₁,  g₀ − g₁,  g₁        dPᵢ = dmᵢ Wᵢᵀ        dWᵢ = Pᵢᵀ dmᵢ
+        uᵢ = Σ_a aⁱ (L_a · p) w(a)  +  (Z · p) wₖ₋₁ if i = m − 1
 
-    and each pⱼ and wⱼ collects the dPᵢ or dWᵢ that it went into, with the same coefficients.
+    So P = B p, W = G w, M = P W row by row, and u = A M, with three small constant matrices.
+    Backward is the transpose of each step:
+
+        dM = Aᵀ g        dp = Bᵀ (dM Wᵀ), added where tiles overlap        dw = Gᵀ (Pᵀ dM)
+
+    Inputs beyond an output's window cancel only to rounding. But Z alone reaches pₙ₋₁, and only
+    the last output has that term, so with m = 2 causality is exact.
     """
-    (B, length, C), out = p.shape, w.shape[2]
-    T, pairs = length - 2, (length - 1) // 2
-    p = _even_length(xp, p)
-    places = [slice(j, j + 2 * pairs, 2) for j in range(4)]
-    p0, p1, p2, p3 = (p[:, place] for place in places)
-    P = [as_rows(x) for x in (p0 - p2, p1 + p2, p2 - p1, p3 - p1)]
-    outer, middle = (w[0] + w[2]) * 0.5, w[1] * 0.5
-    W = w[0], outer + middle, outer - middle, w[2]
-    m0, m1, m2, m3 = (Pi @ Wi for Pi, Wi in zip(P, W))
-    m1 += b
-    m0 += m1
-    m1 -= m2
-    u = xp.empty((B * pairs, 2, out), p.dtype)
-    xp.add(m0, m2, out=u[:, 0])
-    xp.add(m1, m3, out=u[:, 1])
+    (batch, length, C), (k, _, out) = p.shape, w.shape
+    A, B, G = _matrices(m, k, p.dtype)
+    with np.errstate(all="ignore"):  # 1024 leaves room for the sums below
+        wild = ~np.isfinite(p @ np.full(C, 1024, p.dtype))
+    if wild.any():  # 0 × NaN would spread over the tile, and so back in time
+        p = np.where(wild[:, :, None], 0, p)
+    P, W = _mix_tiles(B, p, m), np.tensordot(G, w, 1)
+    M = P @ W
+    M[0] += b  # the point 1, which every output takes once
+    u = (A @ M.swapaxes(0, 1)).reshape(batch, -1, out)[:, : length - (k - 1)]
+    if wild.any():
+        u[sliding_window_view(wild, k, axis=1).any(axis=2)] = np.nan
 
     def backward(g: Array) -> tuple[Array, Array, Array]:
-        g0, g1 = _even_length(xp, g).reshape(B * pairs, 2, out).swapaxes(0, 1)
-        dm = g0, g0 + g1, g0 - g1, g1
-        dP0, dP1, dP2, dP3 = ((d @ Wi.T).reshape(B, pairs, C) for d, Wi in zip(dm, W))
-        dW0, dW1, dW2, dW3 = (Pi.T @ d for Pi, d in zip(P, dm))
-        dp = xp.zeros((B, 2 * pairs + 2, C), g.dtype)
-        dp[:, places[0]], dp[:, places[1]] = dP0, dP1 - dP2 - dP3
-        dp[:, places[2]] += dP1 + dP2 - dP0  # p₂ and p₃ are also the next pair's p₀ and p₁
-        dp[:, places[3]] += dP3
-        shared = (dW1 + dW2) * 0.5
-        dw = xp.stack([dW0 + shared, (dW1 - dW2) * 0.5, dW3 + shared])
-        return dp[:, :length], dw, xp.ones(B * pairs, g.dtype) @ dm[1]
+        dM = _mix_tiles(A.T, g, m)
+        dtiles = (B.T @ (dM @ W.mT).swapaxes(0, 1)).reshape(batch, -1, len(B), C)
+        dp = np.zeros((batch, length + m, C), g.dtype)
+        for i in range(len(B)):
+            dp[:, i : i + dtiles.shape[1] * m : m] += dtiles[:, :, i]
+        db = np.ones(dM.shape[1], g.dtype) @ dM[0]
+        return dp[:, :length], np.tensordot(G.T, P.mT @ dM, 1), db
 
-    return u.reshape(B, 2 * pairs, out)[:, :T], backward
+    return u, backward
 
 
-def _even_length(xp: ArrayModule, x: Array) -> Array:
-    return xp.concatenate([x, xp.zeros_like(x[:, :1])], axis=1) if x.shape[1] % 2 else x
+def _mix_tiles(matrix: Array, x: Array, m: int) -> Array:
+    """matrix @ tile, for a tile of x (batch, length, C) at every m-th place: (n, tiles, C)."""
+    (n, size), (batch, length, C) = matrix.shape, x.shape
+    x, starts = np.ascontiguousarray(x), range(0, length - (size - m), m)
+    mixed = np.empty((n, batch, len(starts), C), x.dtype)
+    if len(starts) > 1:
+        whole = sliding_window_view(x, size, axis=1)[:, : starts[-1] : m].mT
+        np.matmul(matrix, whole, out=mixed[:, :, :-1].transpose(1, 2, 0, 3))
+    last = x[:, starts[-1] :]  # it may be short: zeros would follow
+    np.matmul(matrix[:, : last.shape[1]], last, out=mixed[:, :, -1].swapaxes(0, 1))
+    return mixed.reshape(n, -1, C)
+
+
+@functools.cache
+def _matrices(m: int, k: int, dtype: Any) -> tuple[Array, Array, Array]:
+    """A, B and G. The denominator of each L_a goes into G, which leaves B exact in binary."""
+    points = np.array(POINTS[: m + k - 2], float)
+    numerators = [np.poly(points[points != a]) for a in points]
+    denominators = np.array([[np.polyval(L, a)] for L, a in zip(numerators, points)])
+    A = np.vstack([points[:, None] ** np.arange(m), np.eye(m)[-1]]).T
+    B = np.vstack([*(np.r_[0, L] for L in numerators), np.poly(points)])[:, ::-1]
+    G = np.vstack([points[:, None] ** np.arange(k) / denominators, np.eye(k)[-1]])
+    return A.astype(dtype, "C"), B.astype(dtype, "C"), G.astype(dtype)

@@ -7,7 +7,7 @@ from minicnn import ops
 from minicnn.checks import assert_gradients
 from minicnn.checks.strategies import convolutions
 from minicnn.ops.conv import slide
-from minicnn.ops.winograd import slide_in_pairs
+from minicnn.ops.winograd import best_tile, slide_in_tiles
 
 from ..support import assert_close, assert_same
 
@@ -58,25 +58,66 @@ def test_the_receptive_field_of_a_stack(layers, k):
     assert_same(np.flatnonzero(y.numpy()), 3 + np.arange(1 + layers * (k - 1)))
 
 
-@given(convolutions(max_kernel=3).filter(lambda arrays: len(arrays[1]) == 3))
-def test_winograd_equals_the_plain_product(problem):
+@given(convolutions(max_kernel=7).filter(lambda arrays: len(arrays[1]) > 1), st.integers(2, 4))
+def test_winograd_equals_the_plain_product(problem, tile):
     x, w, b = problem
-    p = np.pad(x, ((0, 0), (1, 1), (0, 0)), constant_values=0.5)
-    (u, backward), (fast, fast_backward) = (f(np, p, w, b) for f in (slide, slide_in_pairs))
+    p = np.pad(x, ((0, 0), (len(w) - 1, 0), (0, 0)), constant_values=0.5)
+    u, backward = slide(np, p, w, b)
+    fast, fast_backward = slide_in_tiles(p, w, b, min(tile, 9 - len(w)))
     for actual, expected in zip((fast, *fast_backward(u)), (u, *backward(u))):
         assert_close(actual, expected)
 
 
-@pytest.mark.parametrize("T", [8, 9])
-def test_winograd_is_exactly_causal_and_differentiable(T):
+def large_problem(T, k, dtype):
     rng = np.random.default_rng(0)
-    x, w, b = (rng.normal(size=size) for size in [(30, T, 64), (3, 64, 64), 64])
-    assert ops.winograd.pays_off(np.empty((30, T + 2, 64)), w)
+    return [rng.normal(size=size).astype(dtype) for size in [(40, T, 64), (k, 64, 64), 64]]
+
+
+@pytest.mark.parametrize("T, k", [(8, 3), (9, 3), (9, 4), (9, 5), (8, 7)])
+def test_winograd_is_differentiable(T, k):
+    x, w, b = large_problem(T, k, np.float64)
+    assert best_tile(np.empty((40, T + k - 1, 64)), w, causal=True) == 2
     assert_gradients(ops.causal_conv, x, w, b)
+
+
+@pytest.mark.parametrize("k", [3, 4, 5, 7])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("later", [1e20, np.nan, np.inf, "the largest"])
+@pytest.mark.filterwarnings("ignore:.* encountered in")
+def test_winograd_is_exactly_causal(k, dtype, later):
+    x, w, b = large_problem(11, k, dtype)
     y = ops.causal_conv(x, w, b)
-    for t in reversed(range(1, T)):
-        x[:, t] = np.nan
+    for t in reversed(range(1, 11)):
+        x[:, t] = np.finfo(dtype).max if later == "the largest" else later
         assert_same(ops.causal_conv(x, w, b)[:, :t], y[:, :t])
+
+
+@pytest.mark.parametrize("k", [2, 3, 5])
+@pytest.mark.parametrize("dtype, change", [(np.float64, 1e6), (np.float32, np.nan)])
+def test_winograd_keeps_a_change_inside_its_windows(k, dtype, change):
+    x, w, b = large_problem(12, k, dtype)
+    y = ops.glu_conv(x, w, b).numpy()
+    x[np.arange(12), np.arange(12), 5] = change
+    after = ops.glu_conv(x, w, b).numpy()
+    moved = (np.isnan(after) if np.isnan(change) else after != y).any(axis=2)
+    offset = np.arange(40)[:, None] - np.arange(12) + (k - 1) // 2
+    assert_same(moved, (offset >= 0) & (offset < k) & (np.arange(40) < 12)[:, None])
+
+
+@pytest.mark.parametrize("T, k, tile", [(12, 2, 4), (9, 3, 3), (16, 3, 4), (16, 5, 4), (9, 6, 3)])
+def test_winograd_loses_little_to_float32_rounding(T, k, tile):
+    p, w, b = large_problem(T + k - 1, k, np.float32)
+    assert best_tile(p, w, causal=False) == tile
+    u, backward = slide(np, p, w, b)
+    exact, exact_backward = slide(np, *(x.astype(float) for x in (p, w, b)))
+    for actual, expected in zip((u, *backward(u)), (exact, *exact_backward(exact))):
+        assert actual.dtype == np.float32
+        assert_close(actual, expected, atol=1e-5 * abs(expected).max())
+
+
+def test_a_large_input_of_integers_is_convolved_as_floats_are():
+    x, w, b = large_problem(8, 5, np.float64)
+    assert_close(ops.causal_conv(x.astype(int), w, b), slow_conv(np.trunc(x), w, b, reach=4))
 
 
 def test_shapes_that_do_not_fit_are_named():
