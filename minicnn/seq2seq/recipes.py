@@ -91,6 +91,7 @@ SPELLING: dict[str, Any] = {
     "target_tokenizer": "words",
     "lowercase_source": True,
     "max_length": 100,
+    "mixed_batches": True,
 }
 
 MULTI30K: dict[str, Any] = {
@@ -103,8 +104,8 @@ MULTI30K: dict[str, Any] = {
 }
 
 
-def shape(width: int, encoder_layers: int, decoder_layers: int) -> dict[str, Any]:
-    layer = ((width, 3),)
+def shape(width: int, encoder_layers: int, decoder_layers: int, kernel: int = 3) -> dict[str, Any]:
+    layer = ((width, kernel),)
     sides = {"encoder_layers": layer * encoder_layers, "decoder_layers": layer * decoder_layers}
     return {"embed_dim": width} | sides
 
@@ -137,11 +138,13 @@ PRESETS = {
     ),
     "g2p": Recipe(
         **SPELLING,
-        **shape(192, 6, 3),
-        dropout=0.15,
+        **shape(160, 6, 3, kernel=5),
+        reverse_target=True,
+        dropout=0.17,
+        label_smoothing=0.15,
         optimizer="muon",
-        lr=5e-3,
-        weight_decay=0.05,
+        lr=1e-2,
+        weight_decay=0.02,
         warmup=200,
         total_steps=4500,
         max_tokens=4000,
