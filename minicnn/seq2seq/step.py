@@ -24,7 +24,9 @@ from ..models import ConvS2S
 from ..nn import Optimizer
 from ..text import PAD, UNK, Batch
 
-MIN_SHARD_TOKENS = 256  # below this, a shard's own copy of the gradients costs more than it saves
+# Tokens × width. A smaller shard loses more to the interpreter lock than it gains. Width counts up
+# to 256 only, since a wider model also pays more for each shard's own copy of the gradients.
+MIN_SHARD_SIZE = 256 * 256
 
 
 def train_step(
@@ -45,7 +47,8 @@ def train_step(
     parameters, tokens = [p for p in optimizer.parameters if p.requires_grad], batch.tokens
     xp, on_cpu = array_module(parameters[0].data), parameters[0].device == "cpu"
     mine = batch.split(ranks.count())[ranks.rank() :][:1]  # none, if the sentences run out
-    threads = min(thread_count(), tokens // ranks.count() // MIN_SHARD_TOKENS) if on_cpu else 1
+    size = tokens // ranks.count() * min(model.config.embed_dim, 256)
+    threads = min(thread_count(), size // MIN_SHARD_SIZE) if on_cpu else 1
     shards = [shard for part in mine for shard in part.split(max(1, threads))]
 
     def differentiate(i: int) -> list[Array]:

@@ -51,9 +51,9 @@ def test_gradients_match_fairseq(kernels, name, kind):
         assert_close(parameter.grad, expected[key])
 
 
-@pytest.mark.parametrize("shard_tokens", [1, 256])
-def test_training_steps_match_fairseq(monkeypatch, shard_tokens):
-    monkeypatch.setattr(mc.seq2seq.step, "MIN_SHARD_TOKENS", shard_tokens)
+@pytest.mark.parametrize("shard_size", [1, 10**9])
+def test_training_steps_match_fairseq(monkeypatch, shard_size):
+    monkeypatch.setattr(mc.seq2seq.step, "MIN_SHARD_SIZE", shard_size)
     monkeypatch.setattr(mc.seq2seq.step, "thread_count", lambda: 3)
     model, settings, vectors = load("convs2s_plain")
     nag, batch = settings["nag"], Batch(vectors["src"], vectors["tgt"])
