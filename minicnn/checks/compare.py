@@ -80,7 +80,9 @@ class Comparison:
             blind = self.subject.is_one_op and (not size or self.largest > 10)
             return (blind and self.fault_when_tame(i, v)) or Finding("pass", error, margin)
         faint = tolerance <= 1e-9 * norm(self.g * np.maximum(1, abs(self.y)))
-        if gap > tolerance + self.saturation and (faint or margin < 1e-2):
+        # A wide tolerance comes from noise, which chance can make look small: ask for a clear gap.
+        clear = margin <= SHARP or (margin < 1e-2 and gap > 32 * tolerance)
+        if gap > tolerance + self.saturation and (faint or clear):
             return Finding("fail", error, margin, (self, i, v))
         if not faint and margin > SHARP:
             return Finding("unsettled", error, margin)

@@ -66,6 +66,9 @@ def differences(line: Line, scale: float, weights: Array, method: str) -> tuple[
         kink = norm(weights * (4 * bend(h) - bend(4 * h)))
         error = 4 * (norm(weights * (estimate - previous)) + kink + rounding)
         if error < best_error:
+            # Where f rounds its input, as x − 1e9 does, the steps h and 4h can err alike.
+            error = max(error, 4 * norm(weights * (estimate - FORMULAS[method](at, 1.37 * h))))
+        if error < best_error:
             jump = norm(weights * (estimate - best))
             if best_error < norm(weights * best) and jump > error + best_error:
                 # It contradicts a usable estimate, as when the step is lost in rounding inside f.
