@@ -12,9 +12,11 @@ from .text.datasets import Lexicon, cmudict
 SHOWN = 12
 
 
-def demo(out: File = "minicnn-demo", preset: str = "demo", **options: Any) -> float:
+def demo(out: File = "minicnn-demo", preset: str | None = None, **options: Any) -> float:
     """Train on CMUdict with the options of `train`. Returns the test word error rate in percent."""
     started, out = time.perf_counter(), Path(out)
+    if preset is None and not (options.get("resume") and (out / files.CHECKPOINT).exists()):
+        preset = "demo"  # a resumed run keeps its stored recipe
     training, validation, test = cmudict()
     print(f"Learning to pronounce English from {len(training):,} words of CMUdict.", flush=True)
     translator = train(as_pairs(training), as_pairs(validation), out, preset, **options)

@@ -11,7 +11,16 @@ from safetensors.numpy import save_file
 
 import minicnn as mc
 
-from ..support import MINICNN, assert_refused, reference, run, section, toy_pairs, write_pairs
+from ..support import (
+    MINICNN,
+    assert_refused,
+    read_log,
+    reference,
+    run,
+    section,
+    toy_pairs,
+    write_pairs,
+)
 
 SHARED = Path(__file__).parents[3] / "shared"
 
@@ -153,6 +162,19 @@ def test_the_demo(tmp_path):
         (tmp_path / name).read_bytes()[1:4] == b"PNG" for name in ("loss.png", "attention.png")
     )
     assert run("translate", tmp_path, input="Bat\n").stdout == "B AE T\n"
+
+
+@pytest.mark.cpu_only
+def test_the_demo_resumes_with_its_stored_recipe(tmp_path, monkeypatch):
+    from minicnn import demo
+
+    words = {"bat": ["B AE T"], "tab": ["T AE B"]}
+    monkeypatch.setattr(demo, "cmudict", lambda: (words, words, words))
+    monkeypatch.setattr(demo, "SHOWN", 1)
+    demo.demo(tmp_path, max_steps=1, resume=True, embed_dim=8)
+    demo.demo(tmp_path, max_steps=2, resume=True)
+    model = mc.Translator.load(tmp_path).model
+    assert len(read_log(tmp_path)) == 2 and model.config.encoder_layers == ((64, 3),) * 6
 
 
 def test_check():
