@@ -59,6 +59,7 @@ def slide_in_tiles(p: Array, w: Array, b: Array, m: int) -> OpResult:
     u = (A @ M.swapaxes(0, 1)).reshape(batch, -1, out)[:, : length - (k - 1)]
     if wild.any():
         u[sliding_window_view(wild, k, axis=1).any(axis=2)] = np.nan
+        P[:, 0] = np.nan  # and so dw, as in the plain product
 
     def backward(g: Array) -> tuple[Array, Array, Array]:
         dM = _mix_tiles(A.T, g, m)

@@ -9,7 +9,7 @@ from minicnn.checks.strategies import convolutions
 from minicnn.ops.conv import slide
 from minicnn.ops.winograd import best_tile, slide_in_tiles
 
-from ..support import assert_close, assert_same
+from ..support import assert_close, assert_same, host, leaves
 
 
 def slow_conv(x, w, b, reach):
@@ -113,6 +113,14 @@ def test_winograd_loses_little_to_float32_rounding(T, k, tile):
     for actual, expected in zip((u, *backward(u)), (exact, *exact_backward(exact))):
         assert actual.dtype == np.float32
         assert_close(actual, expected, atol=1e-5 * abs(expected).max())
+
+
+def test_a_nan_in_a_large_input_reaches_the_kernels_gradient():
+    x, w, b = large_problem(8, 3, np.float32)
+    x[7, 3, 1] = np.nan
+    (w,) = leaves(w)
+    ops.causal_conv(x, w, b).sum().backward()
+    assert np.isnan(host(w.grad)[:, 1]).all()
 
 
 def test_a_large_input_of_integers_is_convolved_as_floats_are():
