@@ -1,7 +1,7 @@
 """The recorded graph, and the walk that applies the chain rule to it."""
 
-import heapq
 import itertools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -12,55 +12,61 @@ from ..backend import Array, freeze, is_array
 Backward: TypeAlias = Callable[[Array], Sequence[Array]]
 Source: TypeAlias = Any  # where a gradient goes next: a Node, or a leaf Tensor
 
-_countdown = itertools.count(0, -1)
+_clock = itertools.count()
 
 
 class Node:
     """One call of an op. It points only at its inputs, so a graph has no reference cycles."""
 
-    __slots__ = ("name", "backward", "sources", "shape", "dtype", "turn")
+    __slots__ = ("name", "backward", "sources", "shape", "dtype", "time")
 
     def __init__(self, name: str, backward: Backward, sources: list[Source], output: Array) -> None:
         self.name = name
         self.backward: Backward | None = backward
         self.sources = sources  # one for each positional input; None where no gradient is wanted
         self.shape, self.dtype = output.shape, output.dtype
-        self.turn = next(_countdown)  # the newest node is the first to go backward
+        self.time = next(_clock)
+
+
+def nodes_behind(root: Source) -> list[Node]:
+    """Every node that `root` depends on, newest first: each comes before all of its inputs."""
+    found, stack = set(), [root]
+    while stack:
+        node = stack.pop()
+        if type(node) is Node and node not in found:
+            if node.backward is None:
+                raise RuntimeError(
+                    f"an earlier backward pass freed this graph (at the op {node.name!r}): "
+                    "run the forward pass again, or give that pass keep_graph=True"
+                )
+            found.add(node)
+            stack += node.sources
+    return sorted(found, key=operator.attrgetter("time"), reverse=True)
 
 
 def walk(root: Source, upstream: Array, keep_graph: bool) -> Iterator[tuple[Source, Array]]:
-    """Yield each node, newest first, and then each leaf, with its whole gradient.
+    """Yield each node, then each leaf, with its whole gradient.
 
     A value used several times gets the sum of what its users send back. All of them are newer
     than it is, so the sum is complete when its turn comes.
     """
-    pending, queue = {root: upstream}, [(root.turn, root)] if type(root) is Node else []
-    while queue:
-        node = heapq.heappop(queue)[1]
+    pending = {root: upstream}
+    for node in nodes_behind(root):
         g = freeze(pending.pop(node))  # several nodes may share this array
         yield node, g
         for source, gradient in zip(node.sources, _input_gradients(node, g)):
-            if source is None:
-                continue
-            usual = type(gradient) is type(g) and gradient.dtype is source.dtype
-            if not usual or gradient.shape != source.shape:
-                gradient = _checked(node, source, gradient)
-            if source in pending:
-                gradient = pending[source] + gradient
-            elif type(source) is Node:
-                heapq.heappush(queue, (source.turn, source))
-            pending[source] = gradient
+            if source is not None:
+                usual = type(gradient) is type(g) and gradient.dtype is source.dtype
+                if not usual or gradient.shape != source.shape:
+                    gradient = _checked(node, source, gradient)
+                pending[source] = pending[source] + gradient if source in pending else gradient
         if not keep_graph:
             node.backward = None  # frees the arrays that it kept from the forward pass
     yield from pending.items()
 
 
 def _input_gradients(node: Node, g: Array) -> Sequence[Array]:
-    if node.backward is None:
-        raise RuntimeError(
-            f"an earlier backward pass freed this graph (at the op {node.name!r}): "
-            "run the forward pass again, or give that pass keep_graph=True"
-        )
+    assert node.backward is not None
     try:
         gradients = node.backward(g)
     except Exception as error:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ..autograd import Call, watch
 from ..backend import Array, array_module
 
@@ -17,7 +19,8 @@ def detect_nonfinite() -> Any:
 
 def _guard(call: Call) -> None:
     name, node = call.op.__name__, call.output._node
-    _compare(f"the forward pass of the op {name!r}", call.arrays, [call.output.data])
+    numbers = [np.array(value) for value in call.options.values() if type(value) is float]
+    _compare(f"the forward pass of the op {name!r}", call.arrays + numbers, [call.output.data])
     if node is not None and (backward := node.backward) is not None:
         wanted = [source is not None for source in node.sources]
 

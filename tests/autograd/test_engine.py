@@ -62,9 +62,12 @@ def test_a_second_backward_is_an_error_that_changes_nothing():
     (x,) = leaves([3.0])
     y = x * x
     y.backward()
+    fresh = x * 2
     with pytest.raises(RuntimeError, match="keep_graph"):
-        (y + x).backward()
+        (y + fresh).backward()
     assert_same(x.grad, [6])
+    fresh.backward()
+    assert_same(x.grad, [8])
 
 
 def test_a_kept_graph_accumulates():

@@ -227,6 +227,13 @@ def test_jacobian():
     assert_close(checks.jacobian(lambda v: X @ v, X[0]), X)
 
 
+@pytest.mark.parametrize("mask", [-1e5, -1e9])
+def test_a_wholly_masked_row_is_no_fault(mask):
+    rows = np.random.default_rng(0).normal(size=(20, 3))
+    verdicts = [mc.gradcheck(lambda x: ops.softmax(x + mask), x).verdict for x in rows]
+    assert "fail" not in verdicts
+
+
 def test_the_sweep_shows_the_order_of_each_method():
     sweep = checks.step_size_sweep(ops.tanh, X)
     assert sweep["complex"][sweep["h"] < 1e-9].max() < 1e-15
@@ -239,6 +246,7 @@ def test_the_first_op_to_make_a_nan_or_an_infinity_is_named():
     (x,) = leaves([0.0, 1.0])
     with checks.detect_nonfinite():
         ops.softmax(ops.where(x > 0, x, -np.inf)).backward(np.ones(2))
+        x + -float("inf")
         ((x - 5) ** 2).sum().backward()
         with pytest.raises(FloatingPointError, match="forward pass of the op 'log' made a NaN"):
             (x - 2).log().exp()
