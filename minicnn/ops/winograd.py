@@ -15,7 +15,7 @@ POINTS = 1, 0, -1, 2, -1 / 2, 1 / 2, -2  # any more would lose too much to round
 def best_tile(p: Array, w: Array, causal: bool) -> int:
     """How many outputs to compute together; 1 if the plain product is faster."""
     (k, C, out), T = w.shape, p.shape[1] - len(w) + 1
-    if min(C, out) < 64 or len(p) * T < 256 + C or device_of(p) == "gpu":
+    if k < 3 or min(C, out) < 64 or len(p) * T < 256 + C or device_of(p) == "gpu":
         return 1
     if p.dtype != w.dtype or p.dtype.char not in "fdFD":  # too coarse for the fractions below
         return 1

@@ -92,7 +92,7 @@ def test_winograd_is_exactly_causal(k, dtype, later):
         assert_same(ops.causal_conv(x, w, b)[:, :t], y[:, :t])
 
 
-@pytest.mark.parametrize("k", [2, 3, 5])
+@pytest.mark.parametrize("k", [3, 4, 5])
 @pytest.mark.parametrize("dtype, change", [(np.float64, 1e6), (np.float32, np.nan)])
 def test_winograd_keeps_a_change_inside_its_windows(k, dtype, change):
     x, w, b = large_problem(12, k, dtype)
@@ -104,7 +104,7 @@ def test_winograd_keeps_a_change_inside_its_windows(k, dtype, change):
     assert_same(moved, (offset >= 0) & (offset < k) & (np.arange(40) < 12)[:, None])
 
 
-@pytest.mark.parametrize("T, k, tile", [(12, 2, 4), (9, 3, 3), (16, 3, 4), (16, 5, 4), (9, 6, 3)])
+@pytest.mark.parametrize("T, k, tile", [(12, 4, 4), (9, 3, 3), (16, 3, 4), (16, 5, 4), (9, 6, 3)])
 def test_winograd_loses_little_to_float32_rounding(T, k, tile):
     p, w, b = large_problem(T + k - 1, k, np.float32)
     assert best_tile(p, w, causal=False) == tile
