@@ -91,9 +91,7 @@ def parser() -> Parser:
 
     add = command(commands.demo, "--max-steps --device --resume --overwrite")
     add("--out", metavar="DIR", help="the model folder (default: minicnn-demo)")
-    add(
-        "--preset", choices=("demo", "g2p"), help="g2p is far better and takes about 17 minutes"
-    )
+    add("--preset", choices=("demo", "g2p"), help="g2p is far better and takes about 17 minutes")
 
     add = command(commands.train, "--max-steps --device --encoding --resume --overwrite")
     add("--train", required=True, **PAIRS)
