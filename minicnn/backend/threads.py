@@ -8,7 +8,6 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextvars import copy_context
 from typing import Any, TypeVar
 
@@ -29,8 +28,10 @@ def _blas() -> Any:
 
 
 @functools.cache
-def _pool(process: int) -> ThreadPoolExecutor:
+def _pool(process: int) -> Any:
     """Kept, since starting threads takes 0.4 ms. A forked process needs one of its own."""
+    from concurrent.futures import ThreadPoolExecutor
+
     return ThreadPoolExecutor(os.cpu_count())
 
 
@@ -62,7 +63,8 @@ def parallel_map(
             try:
                 work()
             finally:
-                wait(jobs)
+                for job in jobs:
+                    job.exception()  # waits for it, even if our own share failed
     finally:
         _cores_taken.release()
     for job in jobs:
