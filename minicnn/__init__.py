@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from . import autograd, backend, checks, models, nn, ops
+from . import accel, autograd, backend, checks, models, nn, ops
 from .autograd import Tensor, grad, no_grad, op, tensor
 from .backend import seed, seeded
 from .checks import check_causal, check_padding, gradcheck
@@ -17,7 +17,7 @@ else:
 
     def __getattr__(name: str) -> Any:
         """The parts that need more than NumPy load on first use."""
-        if name in ("interop", "plots", "seq2seq", "text"):
+        if name in ("bert", "interop", "plots", "seq2seq", "text", "training"):
             return importlib.import_module(f"minicnn.{name}")
         if name in ("Translator", "train"):
             return getattr(importlib.import_module("minicnn.seq2seq"), name)

@@ -8,11 +8,13 @@ import minicnn
 
 PACKAGE = Path(minicnn.__file__).parent
 ORDER = (
-    "backend autograd ops nn models checks text seq2seq interop plots selfcheck demo cli __main__"
+    "ids backend autograd ops nn models accel checks text training seq2seq bert "
+    "interop plots selfcheck course demo cli __main__"
 )
-ONLY_IN = dict.fromkeys(["cupy", "cupyx", "numba", "mpi4py"], "backend") | {
-    "torch": "interop",
-    "jax": None,
+ONLY_IN = dict.fromkeys(["cupy", "cupyx", "nvmath", "numba"], ("backend", "accel")) | {
+    "mpi4py": ("backend",),
+    "torch": ("checks", "interop"),
+    "jax": ("checks",),
 }
 
 
@@ -31,7 +33,7 @@ def test_each_part_imports_only_from_those_above_it():
     for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}:
         part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
         allowed = {*order[: order.index(part) + 1], "__version__"}
-        allowed -= {"models"} if part in ("checks", "text") else set()
+        allowed -= {"models"} if part in ("checks", "text", "training") else set()
         for top, *rest in imports(path):
             assert top != "minicnn" or rest[0] in allowed, f"{path} imports {rest[0]}"
-            assert ONLY_IN.get(top, part) == part, f"{path} imports {top}"
+            assert part in ONLY_IN.get(top, [part]), f"{path} imports {top}"

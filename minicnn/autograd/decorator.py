@@ -102,7 +102,7 @@ def op(forward: Forward) -> Callable[..., Any]:
         if not sources and _shares_memory(xp, y, inputs):
             y = y.copy()  # the caller can still write to that input
         node = Node(name, result[1], sources, y) if sources and is_float else None
-        output = tensors.Tensor._holding(y, node)
+        output = tensors.Tensor.wrap(y, node)
         for watcher in _watchers.get():
             watcher(Call(call, inputs, arrays, options, output, result[2:]))
         return (output, *map(freeze, result[2:])) if len(result) > 2 else output
@@ -142,7 +142,7 @@ def _unwrap(name: str, inputs: tuple[Any, ...]) -> tuple[Any, list[Array], list[
             arrays.append(array := x._data)
             alike = alike and array.dtype is arrays[0].dtype and type(array) is type(arrays[0])
             if x.requires_grad:
-                source, wanted = x._node or x, True
+                source, wanted = x.node or x, True
         elif type(x) is float and alike and arrays and arrays[0].dtype.kind == "f":
             arrays.append(freeze(array_module(arrays[0]).asarray(x, arrays[0].dtype)))
         else:

@@ -39,7 +39,7 @@ def _operator(name: str, with_number: str = "") -> tuple[Callable[[Tensor, Any],
 
     def augmented(self: Tensor, other: Any) -> Tensor:
         result = plain(self, other)
-        if self._source() is not self:
+        if self.source is not self:
             return result
         # Returning a new tensor would make `p -= step` leave the model's parameter as it was.
         if result.requires_grad:
@@ -62,9 +62,9 @@ def _raw(value: Any) -> Any:
 class Tensor:
     """An array that never changes, and the op that made it. Build one with `minicnn.tensor`."""
 
-    __slots__ = ("_data", "_node", "requires_grad", "grad", "__weakref__")
+    __slots__ = ("_data", "node", "requires_grad", "grad", "__weakref__")
     _data: Array
-    _node: Node | None
+    node: Node | None
     requires_grad: bool
     grad: Array | None  # set by `backward`, on leaves only
 
@@ -77,22 +77,27 @@ class Tensor:
         if dtype.kind not in ("fc" if requires_grad else "biufc"):
             needed = "floats to have a gradient" if requires_grad else "numbers"
             raise TypeError(f"a tensor must hold {needed}, not {dtype}")
-        self._data, self._node = freeze(aligned_copy(array, dtype)), None
+        self._data, self.node = freeze(aligned_copy(array, dtype)), None
         self.requires_grad, self.grad = requires_grad, None
 
     @staticmethod
-    def _holding(array: Array, node: Node | None = None) -> Tensor:
+    def wrap(array: Array, node: Node | None = None) -> Tensor:
         """Wrap, without a copy, an array that nobody else can write to."""
         self = Tensor.__new__(Tensor)
-        self._data, self._node = freeze(array), node
+        self._data, self.node = freeze(array), node
         self.requires_grad, self.grad = node is not None, None
         return self
+
+    def adopt(self, array: Array) -> None:
+        """Hold this array from now on, with no copy and no check. Nobody may write to it."""
+        self._data = freeze(array)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         return Tensor(self, self.requires_grad, device=self.device)
 
-    def _source(self) -> Source:
-        return (self._node or self) if self.requires_grad else None
+    @property
+    def source(self) -> Source:
+        return (self.node or self) if self.requires_grad else None
 
     def backward(self, upstream: Any = None, keep_graph: bool = False) -> None:
         """Add the gradient of Σ self * upstream to `.grad` of every leaf that it depends on."""
@@ -111,8 +116,8 @@ class Tensor:
         new = Tensor(values, dtype=self.dtype, device=self.device)
         if new.shape != self.shape:
             raise ValueError(f"a tensor of shape {self.shape} cannot take values of {new.shape}")
-        if self._node is not None:
-            raise RuntimeError(f"the output of the op {self._node.name!r} cannot be changed")
+        if self.node is not None:
+            raise RuntimeError(f"the output of the op {self.node.name!r} cannot be changed")
         self._data = new._data
 
     @property
@@ -144,7 +149,7 @@ class Tensor:
 
     def detach(self) -> Tensor:
         """The same values, through which no gradient flows."""
-        return Tensor._holding(self._data)
+        return Tensor.wrap(self._data)
 
     def to(self, device: str) -> Tensor:
         return self if device == self.device else primitives.transfer(self, device=device)
@@ -221,7 +226,7 @@ class Tensor:
         return float(self.item())
 
     def __repr__(self) -> str:
-        origin = f", op={self._node.name}" if self._node else ", requires_grad=True"
+        origin = f", op={self.node.name}" if self.node else ", requires_grad=True"
         values = np.array2string(self.numpy(), separator=", ", prefix="tensor(")
         return f"tensor({values}, {self.dtype}, {self.device}{origin * self.requires_grad})"
 
@@ -257,11 +262,11 @@ def grad(
     Unlike `backward` this sets no `.grad`, so threads can share parameters. The arrays are
     read-only.
     """
-    found = dict.fromkeys(x._source() for x in inputs)
+    found = dict.fromkeys(x.source for x in inputs)
     for source, g in backward_walk(output, upstream, keep_graph):
         if source in found:
             found[source] = freeze(g)
-    return [found[x._source()] for x in inputs]
+    return [found[x.source] for x in inputs]
 
 
 def backward_walk(
@@ -277,7 +282,7 @@ def backward_walk(
     if upstream is None or np.shape(_raw(upstream)) != output.shape:
         raise ValueError(f"this tensor needs an upstream gradient of its shape, {output.shape}")
     upstream = Tensor(upstream, dtype=output.dtype, device=output.device)
-    return walk(output._source(), upstream._data, keep_graph)
+    return walk(output.source, upstream._data, keep_graph)
 
 
 from . import primitives  # noqa: E402  (its ops return tensors, so it comes last)

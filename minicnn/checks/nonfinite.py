@@ -18,7 +18,7 @@ def detect_nonfinite() -> Any:
 
 
 def _guard(call: Call) -> None:
-    name, node = call.op.__name__, call.output._node
+    name, node = call.op.__name__, call.output.node
     numbers = [np.array(value) for value in call.options.values() if type(value) is float]
     _compare(f"the forward pass of the op {name!r}", call.arrays + numbers, [call.output.data])
     if node is not None and (backward := node.backward) is not None:

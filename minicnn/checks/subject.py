@@ -12,7 +12,6 @@ from ..autograd import Call, Node, Tensor, grad, no_grad, recording, watch
 from ..backend import (
     Array,
     default_device,
-    freeze,
     is_array,
     portable_masks,
     seeded,
@@ -79,7 +78,7 @@ class Subject:
     @classmethod
     def of_call(cls, call: Call, seed: int) -> Self:
         """One recorded op alone, on the values that it met."""
-        arguments = [None if x is None else Tensor._holding(x) for x in call.arrays]
+        arguments = [None if x is None else Tensor.wrap(x) for x in call.arrays]
         tensors = {x: f"input {i}" for i, x in enumerate(arguments) if x is not None}
         for x, given in zip(arguments, call.inputs):
             if x is not None:
@@ -115,14 +114,14 @@ class Subject:
     @contextlib.contextmanager
     def _at(self, point: Point, device: str | None = None) -> Iterator[None]:
         values = self.constants | dict(zip(self.variables, point))
-        saved = {x: (x._data, x._node) for x in values}
+        saved = {x: (x.data, x.node) for x in values}
         attributes = [(module, vars(module)) for module in self.modules]
         try:
             for module, own in attributes:  # forward may update running statistics: give it copies
                 module.__dict__ = {k: x.copy() if is_array(x) else x for k, x in own.items()}
             for x, array in values.items():
-                x._data = freeze(to_device(array.reshape(x.shape), device or x.device))
-                x._node = None
+                x.adopt(to_device(array.reshape(x.shape), device or x.device))
+                x.node = None
             with (
                 seeded(self.seed),  # the same dropout masks every time
                 portable_masks(),
@@ -132,8 +131,9 @@ class Subject:
             ):
                 yield
         finally:
-            for x, state in saved.items():
-                x._data, x._node = state
+            for x, (array, node) in saved.items():
+                x.adopt(array)
+                x.node = node
             for module, own in attributes:
                 module.__dict__ = own
 
@@ -164,7 +164,7 @@ def _is_float_array(x: Any) -> bool:
 def _as_intermediate(x: Any) -> Any:
     """f may write `x += 1`, which a leaf would take for the update of a parameter."""
     if isinstance(x, Tensor) and x.requires_grad:
-        return Tensor._holding(x.data, Node("input", lambda g: (g,), [x], x.data))
+        return Tensor.wrap(x.data, Node("input", lambda g: (g,), [x], x.data))
     return type(x)(map(_as_intermediate, x)) if _is_nest(x) else x
 
 

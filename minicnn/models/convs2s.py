@@ -11,8 +11,8 @@ import numpy as np
 from .. import nn, ops
 from ..autograd import Tensor
 from ..backend import Array, array_module, to_device
+from ..ids import PAD
 
-PAD = 1
 FIRST_POSITION = 2  # fairseq leaves rows 0 and 1 of a position table unused
 
 

@@ -43,7 +43,7 @@ class WeightNormed(Module):
         v, g = self.weight_v.data, self.weight_g.data
         if self._cache[0] is not v or self._cache[1] is not g:
             self._cache = v, g, ops.weight_norm(self.weight_v, self.weight_g).data
-        return Tensor._holding(self._cache[2])
+        return Tensor.wrap(self._cache[2])
 
 
 class NormedLinear(WeightNormed):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from ..autograd import Tensor
-from ..backend import Array, freeze, to_device
+from ..backend import Array, to_device
 
 
 class Module:
@@ -53,7 +53,8 @@ class Module:
             array = to_device(p.data, device or p.device)
             if dtype is not None and array.dtype.kind == "f":
                 array = array.astype(dtype, copy=False)
-            p._data, p.grad = freeze(array), None
+            p.adopt(array)
+            p.grad = None
         return self
 
     def state_dict(self) -> dict[str, Array]:
@@ -73,7 +74,7 @@ class Module:
                 raise ValueError(f"{name} has shape {weights[name].shape}, not {own[name].shape}")
         for name, parameter in own.items():
             dtype = None if keep_dtype else parameter.dtype
-            parameter._data = Tensor(weights[name], dtype=dtype, device=parameter.device).data
+            parameter.adopt(Tensor(weights[name], dtype=dtype, device=parameter.device).data)
         return self
 
     def __repr__(self) -> str:
@@ -95,7 +96,7 @@ def _members(name: str, value: Any, seen: set[int]) -> Iterator[tuple[str, Any]]
     if id(value) in seen:
         return
     seen.add(id(value))
-    if isinstance(value, Module) or (isinstance(value, Tensor) and value._node is None):
+    if isinstance(value, Module) or (isinstance(value, Tensor) and value.node is None):
         yield name, value
     if isinstance(value, Module):
         value = vars(value)

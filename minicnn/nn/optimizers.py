@@ -1,7 +1,7 @@
 """Optimisers. They give a parameter a new array, so graphs that hold the old one stay right."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..autograd import Tensor
@@ -10,10 +10,10 @@ from ..backend import (
     ArrayModule,
     aligned_empty,
     array_module,
-    freeze,
     parallel_map,
     pieces,
     sum_of_products,
+    to_device,
 )
 
 
@@ -43,6 +43,18 @@ class Optimizer:
         for parameter in self.parameters:
             parameter.grad = None
 
+    def state_dict(self, names: Mapping[Tensor, str]) -> dict[str, Array]:
+        """The buffers of each parameter, under its name, as NumPy arrays."""
+        return {names[p]: to_device(self.buffers[p], "cpu") for p in self.parameters}
+
+    def load_state_dict(
+        self, names: Mapping[Tensor, str], state: Mapping[str, Array], steps: int
+    ) -> None:
+        """Go on from what `state_dict` gave after `steps` updates."""
+        self.steps = steps
+        for p in self.parameters:
+            self.buffers[p][...] = to_device(state[names[p]], p.device)
+
     def gradient_norm(self) -> Array:
         """Over all parameters together, on their device."""
         flat = [p.grad.ravel() for p in self.parameters if p.grad is not None]
@@ -65,7 +77,7 @@ class Optimizer:
         for piece in self.pieces(p):
             change = self.update(xp, p, g[piece] * scale, *self.buffers[p][:, piece])
             xp.add(old[piece] * shrink if shrink < 1 else old[piece], change, out=new[piece])
-        p._data = freeze(new).reshape(p.shape)
+        p.adopt(new.reshape(p.shape))
 
     def pieces(self, p: Tensor) -> list[slice]:
         """An elementwise update is fastest on pieces that stay in the cache."""

@@ -20,9 +20,9 @@ def graph(
 
     Call it before `backward`. It leaves the graph and every `.grad` as they were.
     """
-    known = {x._source(): name for name, x in dict(names or {}).items()}
+    known = {x.source: name for name, x in dict(names or {}).items()}
     upstream = np.ones(output.shape) if upstream is None else upstream
-    labels, rows = {}, {output._source(): 0}
+    labels, rows = {}, {output.source: 0}
     for order, (source, g) in enumerate(backward_walk(output, upstream, keep_graph=True), 1):
         title = known.get(source, "leaf")
         if isinstance(source, Node):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..backend import Array
-from .tokenizers import EOS, PAD
+from ..ids import EOS, PAD
 
 
 class Sentences:

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Self
 
+from ..ids import BOS, EOS, PAD, UNK
 from .corpus import clean
 
-BOS, PAD, EOS, UNK = range(4)  # as in fairseq, which never uses BOS either
 RESERVED = ("", "", "", "<unk>")  # how they are printed
 
 

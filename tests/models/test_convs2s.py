@@ -53,8 +53,8 @@ def test_gradients_match_fairseq(kernels, name, kind):
 
 @pytest.mark.parametrize("shard_size", [1, 10**9])
 def test_training_steps_match_fairseq(monkeypatch, shard_size):
-    monkeypatch.setattr(mc.seq2seq.step, "MIN_SHARD_SIZE", shard_size)
-    monkeypatch.setattr(mc.seq2seq.step, "thread_count", lambda: 3)
+    monkeypatch.setattr(mc.training.step, "MIN_SHARD_SIZE", shard_size)
+    monkeypatch.setattr(mc.training.step, "thread_count", lambda: 3)
     model, settings, vectors = load("convs2s_plain")
     nag, batch = settings["nag"], Batch(vectors["src"], vectors["tgt"])
     optimizer = mc.nn.Nesterov(model.parameters(), nag["lr"], nag["momentum"], nag["clip_norm"])

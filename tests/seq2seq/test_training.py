@@ -87,7 +87,7 @@ def test_mixed_batches_hold_targets_of_many_lengths(tmp_path):
     ],
 )
 def test_stopping_and_resuming_changes_no_bit(tmp_path, monkeypatch, options):
-    monkeypatch.setattr(mc.seq2seq.step, "MIN_SHARD_SIZE", 8192)  # the larger batches get shards
+    monkeypatch.setattr(mc.training.step, "MIN_SHARD_SIZE", 8192)  # the larger batches get shards
     train(tmp_path / "straight", 20, **options)
     train(tmp_path / "resumed", 7, **options)
     mc.train(PAIRS, PAIRS[:20], tmp_path / "resumed", max_steps=20, resume=True)

@@ -1,0 +1,88 @@
+"""One update of any model, on all cores and ranks."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, Self
+
+from ..autograd import Tensor, grad
+from ..backend import (
+    Array,
+    array_module,
+    keep_freed_memory,
+    parallel_map,
+    ranks,
+    seeded,
+    thread_count,
+    to_device,
+)
+from ..nn import Module, Optimizer
+
+# Tokens × width. A smaller shard loses more to the interpreter lock than it gains. Width counts up
+# to 256 only, since a wider model also pays more for each shard's own copy of the gradients.
+MIN_SHARD_SIZE = 256 * 256
+
+
+class Examples(Protocol):
+    """A batch: a named tuple of NumPy arrays, the first of which holds the input's ids."""
+
+    @property
+    def tokens(self) -> int:
+        """How many terms its loss has."""
+
+    def split(self, parts: int) -> Sequence[Self]: ...
+
+    def __getitem__(self, i: int, /) -> Array: ...
+
+
+def update(
+    model: Module,
+    optimizer: Optimizer,
+    batches: Sequence[Examples],
+    loss: Callable[..., Tensor],
+    width: int,
+    seed: int = 0,
+    prepare: Callable[[Any], Sequence[Array]] = tuple,
+    **settings: Any,
+) -> tuple[float, float]:
+    """Update the model once. Returns the mean loss over all `batches`, and its gradient's norm.
+
+    `loss(model, *prepare(shard), **settings)` is a sum over examples, so each core of each MPI rank
+    differentiates a shard of a batch and the gradients are added. Random numbers depend only on the
+    seed, the step and the shard. `width` is the model's, and decides whether shards pay.
+    """
+    keep_freed_memory()
+    parameters = [p for p in optimizer.parameters if p.requires_grad]
+    xp, on_cpu = array_module(parameters[0].data), parameters[0].device == "cpu"
+    tokens, found = sum(batch.tokens for batch in batches), []
+
+    def differentiate(job: tuple[int, Examples]) -> list[Array]:
+        with seeded(seed, optimizer.steps, job[0], ranks.rank()):
+            mean = loss(model, *prepare(job[1]), **settings) / tokens
+        return [mean.data, *grad(mean, parameters)]
+
+    def total(i: int) -> Array:
+        parts = [shard[i] for shard in found if shard[i] is not None]
+        if not parts:  # the batch had no sentence left for this rank
+            return xp.zeros(parameters[i - 1].shape if i else (), parameters[0].dtype)
+        return functools.reduce(operator.add, parts)
+
+    first = 0
+    for batch in batches:
+        mine = batch.split(ranks.count())[ranks.rank() :][:1]  # none, if the sentences run out
+        size = batch[0].size // ranks.count() * min(width, 256)
+        threads = min(thread_count(), size // MIN_SHARD_SIZE) if on_cpu else 1
+        shards = [shard for part in mine for shard in part.split(max(1, threads))]
+        found += parallel_map(differentiate, list(enumerate(shards, first)))
+        worthwhile = threads > 1 and sum(p.size for p in parameters) > 1 << 20
+        found = [parallel_map(total, range(1 + len(parameters)), worthwhile)]
+        first += len(shards)
+    mean, *gradients = ranks.add_up(found[0])
+    for parameter, gradient in zip(parameters, gradients):
+        parameter.grad = gradient
+    # The only time in a step that we wait for a GPU.
+    mean, norm = to_device(xp.stack([mean, optimizer.gradient_norm()]), "cpu").tolist()
+    optimizer.step(norm if math.isfinite(mean) else math.nan)
+    optimizer.zero_grad()
+    return mean, norm
