@@ -1,25 +1,39 @@
-"""The `minicnn` command."""
+"""The `minicnn` command. Each file of GROUPS declares its commands beside their functions."""
 
 import logging
-import os
 import sys
 from collections.abc import Sequence
 
+from .. import __version__
 from ..backend import DeviceError
-from .arguments import parser
+from . import check, convert, train, translate
+from .options import Commands, Parser
+from .streams import set_up_streams
+
+GROUPS = train, translate, convert, check  # `convert` comes before the files that add origins to it
+
+
+def parser() -> Parser:
+    root = Parser(prog="minicnn", description="ConvS2S and fast feedforward trees, from scratch.")
+    root.add_argument("--version", action="version", version=__version__)
+    commands = Commands(root)
+    for group in GROUPS:
+        group.declare(commands)
+    return root
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    options = vars(parser().parse_args(arguments))
+    set_up_streams()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("minicnn").setLevel(logging.INFO)
-    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     try:
-        status = options.pop("command")(**options)
-        sys.stdout.flush()
+        try:
+            options = vars(parser().parse_args(arguments))
+            status = options.pop("command")(**options)
+        finally:
+            sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit
-        status = 0
+        status = 141  # silent, like any program whose reader has left
     except KeyboardInterrupt:
         status = 130
     except OSError as error:

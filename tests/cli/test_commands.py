@@ -58,7 +58,7 @@ def test_a_typed_line_is_answered_at_once_and_a_closed_pipe_is_quiet(toy_model):
             assert process.stdout.readline() == answer + "\n"
         process.stdout.close()
         print("hund", file=process.stdin, flush=True)
-        assert process.wait(timeout=30) == 0
+        assert process.wait(timeout=30) == 141
         assert "line 2" in (errors := process.stderr.read()) and "Error" not in errors
 
 

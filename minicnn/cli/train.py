@@ -1,0 +1,42 @@
+"""Training a translator."""
+
+from typing import Any
+
+from .. import seq2seq
+from .options import PAIRS, Commands, add_recipe, parts, trees
+
+
+def declare(commands: Commands) -> None:
+    add = commands.add(demo, "--max-steps --device --resume --overwrite")
+    add("--out", metavar="DIR", help="the model folder (default: minicnn-demo)")
+    add("--preset", choices=("demo", "g2p"), help="g2p is far better and takes about 17 minutes")
+
+    add = commands.add(train, "--out --max-steps --device --encoding --resume --overwrite")
+    add("--train", required=True, **PAIRS)
+    add("--valid", required=True, **PAIRS)
+    add("--save-every", type=int, metavar="N", help="updates between checkpoints (default: 250)")
+    add("--preset", choices=seq2seq.PRESETS, help="values for the options below (default: iwslt)")
+    shapes = {"encoder_layers": layers, "decoder_layers": layers}
+    add_recipe(add, seq2seq.Recipe, trees=trees, attention=attention, **shapes)
+
+
+def demo(**options: Any) -> None:
+    """train a pronunciation model from scratch in about a minute, and try it"""
+    from ..demo import demo
+
+    demo(**options)
+
+
+def train(**options: Any) -> None:
+    """train a ConvS2S on pairs of sentences"""
+    seq2seq.train(**options)
+
+
+def layers(text: str) -> tuple[tuple[int, int], ...]:
+    """ "2x256:3,512:1" is two layers of width 256 and kernel 3, then one of 512 and 1."""
+    groups = [parts(r"(?:(\d{1,3})x)?(\d+):(\d+)", group, "4x256:3") for group in text.split(",")]
+    return sum((((int(width), int(k)),) * int(count or 1) for count, width, k in groups), ())
+
+
+def attention(text: str) -> tuple[bool, ...]:
+    return tuple(parts("([01])", flag, "1,0,1") == ("1",) for flag in text.split(","))
