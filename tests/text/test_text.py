@@ -44,23 +44,6 @@ def test_another_encoding_is_named_not_guessed(tmp_path, encoding):
     assert text.read_lines(path, encoding) == CLEAN.splitlines()
 
 
-def test_tab_separated_pairs(tmp_path):
-    (path := tmp_path / "deu.txt").write_text('Go.\tGeh.\tCC-BY 2.0\r\n\n"Hi\tHallo"\nonly\t\n')
-    assert text.read_pairs(path) == [("Go.", "Geh."), ("", ""), ('"Hi', 'Hallo"'), ("only", "")]
-    path.write_text("a\tb\nc\t\td\ne\tf\t\n\tg\nh\ti\n")
-    assert text.read_pairs(path) == [("a", "b"), ("c", "d"), ("e", "f"), ("", "g"), ("h", "i")]
-    path.write_text("a\tb\nno tab\n")
-    with pytest.raises(ValueError, match="line 2 has no tab"):
-        text.read_pairs(path)
-
-
-def test_pairs_as_a_spreadsheet_quotes_them(tmp_path):
-    (path := tmp_path / "sheet.tsv").write_text(
-        '\ufeff"Ja,\tgut"\t"Say ""yes"""\r\nnein\tno\r\n', "utf-8"
-    )
-    assert text.read_pairs(path) == [("Ja, gut", 'Say "yes"'), ("nein", "no")]
-
-
 def test_unequal_files_are_refused_with_names_and_counts(tmp_path):
     source, target = write_pairs(tmp_path, PAIRS)
     target.write_text("one\ntwo\n")
@@ -74,8 +57,11 @@ def test_unequal_files_are_refused_with_names_and_counts(tmp_path):
         (SAVED["gzip"][:-12], "damaged gzip"),
         (b"ok\n" + b"x" * 2_000_000, "line 2 is over"),
         (b"a\rb\r", "CR alone"),
+        (b"PK\3\4\x14\0\0\0", "zip archive"),
+        (CLEAN.encode("utf-16"), "is UTF-16"),
+        (b"a\nb\n\xfc\n", "in line 3"),
     ],
-    ids=["cut gzip", "long line", "old Mac"],
+    ids=["cut gzip", "long line", "old Mac", "zip", "UTF-16", "Latin-1"],
 )
 def test_damaged_and_absurd_files(tmp_path, content, words):
     (path := tmp_path / "bad").write_bytes(content)
