@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from . import plots
-from .seq2seq import Translator, files, train
+from .seq2seq import Translator, train
 from .text import File, Pair
 from .text.datasets import Lexicon, cmudict
+from .training import files
 
 SHOWN = 12
 
@@ -33,7 +34,8 @@ def demo(out: File = "minicnn-demo", preset: str | None = None, **options: Any) 
     picture = plots.attention(*translator.attention(max(examples, key=len)))
     picture.savefig(out / "attention.png")
     seconds = round(time.perf_counter() - started, 1)
-    files.write_json(out / "metrics.json", {"wer": wer, "words": len(test), "seconds": seconds})
+    metrics = {"wer": wer, "words": len(test), "seconds": seconds}
+    files.write_whole(out / "metrics.json", files.as_json(metrics))
     print(f"Done in {seconds:.0f} s. The model, loss.png and attention.png are in {out}.")
     print(f"Try your own words:  echo zorblat | minicnn translate {out}")
     return wer

@@ -15,4 +15,4 @@ def convert_fairseq(out: str, overwrite: bool = False, **paths: str) -> None:
     """a ConvS2S trained by fairseq"""
     from .. import interop
 
-    interop.convert_fairseq(**paths).save(out, overwrite)
+    interop.convert_fairseq(**paths).save(out, overwrite, inputs=paths.values())

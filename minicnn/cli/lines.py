@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from ..seq2seq.loop import progress_bar
 from ..text import read_blocks
+from ..training import progress_bar
 
 
 class Report:

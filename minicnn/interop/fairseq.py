@@ -11,8 +11,9 @@ import numpy as np
 from .. import nn
 from ..backend import Array
 from ..models.convs2s import FIRST_POSITION, ConvS2S
-from ..seq2seq import Translator, files
+from ..seq2seq import Translator
 from ..text import File, Words, clean, read_lines
+from ..training import files
 
 
 def from_fairseq(weights: Mapping[str, Array]) -> ConvS2S:

@@ -8,8 +8,8 @@ from typing import Any
 from .. import nn
 from ..backend import Array
 from ..models import UltraFastBERT
-from ..seq2seq import files
 from ..text import File
+from ..training import files
 
 # Their code can build many other models. Loading one of those would give wrong numbers.
 REQUIRED = {

@@ -1,21 +1,19 @@
 """Pictures of a translation model."""
 
-import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from ..backend import Array
-from ..seq2seq.files import LOG
 from ..text import File
+from ..training.checkpoint import read_log
 from .canvas import Canvas
 
 
 def training_curves(folder: File) -> Canvas:
     """The training and validation loss in a model folder's log."""
-    lines = (Path(folder) / LOG).read_text().split("\n")[:-1]  # the last may be half written
-    records = [json.loads(line) for line in lines]
+    records = read_log(Path(folder))
     figure = Canvas(6, 3.6)
     axes = figure.subplots()
     for key, label, style in (

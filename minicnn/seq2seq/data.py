@@ -1,8 +1,6 @@
 """From pairs of sentences to the batches of a training run."""
 
-import hashlib
 import itertools
-import json
 import logging
 from collections.abc import Iterator
 
@@ -14,10 +12,6 @@ from .recipes import Recipe
 from .translator import Translator
 
 log = logging.getLogger("minicnn")
-
-
-def fingerprint(pairs: list[Pair]) -> str:
-    return hashlib.sha256(json.dumps([pair for pair in pairs if all(pair)]).encode()).hexdigest()
 
 
 def learn_tokenizers(pairs: list[Pair], recipe: Recipe) -> tuple[Tokenizer, Tokenizer]:

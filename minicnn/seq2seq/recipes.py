@@ -1,22 +1,18 @@
 """Everything that decides the outcome of a training run, and the named presets."""
 
-import math
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from typing import Any
 
-from .. import nn
+from .. import training
 from ..models import ConvS2SConfig
 from ..text import TOKENIZERS
+from ..training import setting
 
 Layers = tuple[tuple[int, int], ...]
 
 
-def setting(default: Any, help: str, choices: Any = None, low: float = 0, high: float = 1e9) -> Any:
-    return field(default=default, metadata={"help": help, "choices": choices, "range": (low, high)})
-
-
-@dataclass(frozen=True)
-class Recipe:
+@dataclass(frozen=True, kw_only=True)
+class Recipe(training.Recipe):
     """Each field is a keyword of `train` and an option of `minicnn train`. Defaults: `iwslt`."""
 
     tokenizer: str = setting("subwords", "how text is split", tuple(TOKENIZERS))
@@ -36,49 +32,18 @@ class Recipe:
     dropout: float = setting(0.2, "probability of dropping a value", high=0.99)
     word_dropout: float = setting(0.0, "probability of showing an input token as <unk>", high=0.99)
 
-    optimizer: str = setting("adam", "nesterov has momentum 0.99", ("adam", "muon", "nesterov"))
-    schedule: str = setting("linear", "of the learning rate", ("linear", "plateau"))
-    lr: float = setting(2e-3, "peak learning rate")
-    warmup: int = setting(300, "updates until the linear schedule peaks")
-    total_steps: int = setting(4500, "updates in the whole schedule", low=1)
     max_tokens: int = setting(2000, "tokens on each side of a batch, with padding", low=1, high=1e6)
     mixed_batches: bool = setting(False, "sort on the longer side alone: steadier, with padding")
-    clip_norm: float = setting(1.0, "largest norm of the gradient", low=1e-9, high=math.inf)
-    weight_decay: float = setting(0.0, "each update shrinks the weights by lr times this")
     label_smoothing: float = setting(0.1, "probability moved to the wrong tokens", high=1)
     scale_encoder_gradient: bool = setting(True, "as the authors do")
-    valid_every: int = setting(250, "updates between validations; 0 means one epoch")
     keep_best: str = setting("loss", "by this measure", ("loss", "bleu", "chrf", "exact_match"))
-    seed: int = setting(1, "for the weights, the batches and dropout", high=2**63)
 
     def __post_init__(self) -> None:
-        for option in fields(self):
-            name, value = option.name, getattr(self, option.name)
-            choices, (low, high) = option.metadata["choices"], option.metadata["range"]
-            if choices and value not in (*choices, option.default):
-                raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
-            kind, what = (
-                (int, "a whole number") if option.type is int else ((int, float), "a number")
-            )
-            if option.type in (int, float) and not (
-                isinstance(value, kind) and low <= value <= high
-            ):
-                raise ValueError(f"{name} must be {what} from {low:g} to {high:g}, not {value}")
+        super().__post_init__()
         ConvS2SConfig(2, 2, **self.model_options())  # refuses a bad shape before any work
 
-    def make_optimizer(self, model: nn.Module) -> nn.Optimizer:
-        options: dict[str, Any] = {
-            "lr": self.lr,
-            "clip_norm": self.clip_norm,
-            "weight_decay": self.weight_decay,
-        }
-        if self.optimizer == "nesterov":
-            return nn.Nesterov(model.parameters(), **options)
-        if self.optimizer == "adam":
-            return nn.Adam(model.parameters(), betas=(0.9, 0.98), **options)
-        named = model.named_parameters()
-        hidden = [p for name, p in named if name.endswith("weight_v") and ".fc3." not in name]
-        return nn.Muon(model.parameters(), hidden, betas=(0.9, 0.98), **options)
+    def is_hidden(self, name: str) -> bool:
+        return name.endswith("weight_v") and ".fc3." not in name
 
     def model_options(self) -> dict[str, Any]:
         shared = {option.name for option in fields(ConvS2SConfig)} & vars(self).keys()

@@ -1,5 +1,6 @@
 """A ConvS2S's training step, and its validation loss."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,16 +25,17 @@ def train_step(
     seed: int = 0,
 ) -> tuple[float, float]:
     """Update the model once. Returns the loss per target token and the norm of its gradient."""
-
-    def prepare(shard: Batch) -> tuple[Array, ...]:
-        return *(_hide_words(ids, word_dropout) for ids in (shard.src, shard.prev)), shard.tgt
-
+    prepare = functools.partial(inputs, word_dropout=word_dropout)
     settings = {"smoothing": smoothing, "scale_encoder_gradient": scale_encoder_gradient}
     width = model.config.embed_dim
-    return update(model, optimizer, [batch], _summed_loss, width, seed, prepare, **settings)
+    return update(model, optimizer, [batch], summed_loss, width, seed, prepare, **settings)
 
 
-def _summed_loss(
+def inputs(shard: Batch, word_dropout: float) -> tuple[Array, ...]:
+    return *(_hide_words(ids, word_dropout) for ids in (shard.src, shard.prev)), shard.tgt
+
+
+def summed_loss(
     model: ConvS2S, src: Array, prev: Array, tgt: Array, smoothing: float, **options: bool
 ) -> Tensor:
     return ops.cross_entropy(model(src, prev, **options), tgt, smoothing, ignore=PAD).sum()

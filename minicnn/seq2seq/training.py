@@ -1,17 +1,19 @@
-"""Starting or resuming a training run."""
+"""Translation as a task for the training loop."""
 
-import dataclasses
-from pathlib import Path
+import functools
+import math
+from collections.abc import Iterator
 from typing import Any
 
-from ..backend import default_device, ranks, seeded, to_device, using_device
+from .. import training
+from ..backend import Array, ranks, seeded
 from ..models import ConvS2S
-from ..text import Corpus, File, Pair, read_pairs
-from . import checkpoint, files
-from .checkpoint import Progress
-from .data import fingerprint, learn_tokenizers
-from .loop import Run
+from ..text import Batch, Corpus, File, Pair, read_pairs
+from ..training import Folder, Task
+from . import storage
+from .data import Dataset, learn_tokenizers, log
 from .recipes import PRESETS, Recipe
+from .step import inputs, mean_loss, summed_loss
 from .translator import Translator
 
 
@@ -21,56 +23,56 @@ def train(
     out: File,
     preset: str | None = None,
     *,
-    max_steps: int | None = None,
-    save_every: int = 250,
-    resume: bool = False,
-    overwrite: bool = False,
     device: str | None = None,
     encoding: str = "utf-8",
-    **settings: Any,
+    **options: Any,
 ) -> Translator:
     """Train a ConvS2S, keep it in the folder `out`, and return the best model so far.
 
-    `train` and `valid` are each two files, one tab-separated file, or a list of pairs. `settings`
-    replace fields of the preset (see `Recipe`). The run ends with its schedule, or after exactly
-    `max_steps` updates in all. With `resume` it goes on from the folder's checkpoint, if any.
-    """
-    out, device = Path(out), device or default_device()
-    if preset is not None and preset not in PRESETS:
-        raise ValueError(f"the preset must be one of {', '.join(PRESETS)}, not {preset!r}")
-    if (max_steps or 0) < 0 or save_every < 1:
-        raise ValueError("max_steps cannot be negative, and save_every must be at least 1")
-    with ranks.job(device), using_device(device):
-        to_device(0, device)  # a missing GPU is reported before any work
-        if resume and any((out / name).exists() for name in (files.CHECKPOINT, files.WEIGHTS)):
-            arrays, stored = checkpoint.load(out)
-        else:
-            arrays, stored = {}, None
-            files.check_free(out, overwrite)
-        base = stored.recipe if stored and preset is None else PRESETS[preset or "iwslt"]
-        recipe = dataclasses.replace(base, **settings)
-        pairs = {"training": read_pairs(train, encoding), "validation": read_pairs(valid, encoding)}
-        progress = Progress(recipe, {name: fingerprint(data) for name, data in pairs.items()})
-        if stored:
-            stored.check_same_run(progress)
-        # A run that stopped before its first update may have left nothing but its checkpoint.
-        begun = stored is not None and stored.step > 0
-        translator = (
-            Translator.load_settings(out) if begun else untrained(pairs["training"], recipe)
-        )
-        translator.model.to(device)
-        run = Run(out, translator, stored or progress, pairs)
+    `train` and `valid` are each two files, one table, or a list of pairs. `options` replace fields
+    of the preset (see `Recipe`), but for these:
 
-        ranks.gather(None)  # nothing is written until every rank has accepted everything
-        if stored:
-            checkpoint.restore(out, arrays, run.model, run.optimizer, stored.step)
-        elif run.writes:
-            checkpoint.save(files.claim_folder(out, overwrite), run.model, run.optimizer, progress)
-        if run.writes and not begun:
-            translator.save_settings(out)
-        del arrays
-        run.continue_to(max_steps, save_every)
+    - `max_steps`: end after exactly so many updates in all, and not with the schedule.
+    - `save_every`: updates between checkpoints; 250 by default.
+    - `resume`: go on from the folder's checkpoint, if any.
+    - `overwrite`: replace the folder's model, once the run has ended.
+    """
+    pairs = {"training": read_pairs(train, encoding), "validation": read_pairs(valid, encoding)}
+    data = {name: [pair for pair in listed if all(pair)] for name, listed in pairs.items()}
+    task = functools.partial(Translation, pairs)
+    training.train(task, storage.KIND, PRESETS, data, out, preset, device=device, **options)
     return Translator.load(out, device)
+
+
+class Translation(Task):
+    def __init__(self, pairs: dict[str, list[Pair]], recipe: Recipe, stored: Folder | None) -> None:
+        translator = (
+            Translator(**storage.read(stored)) if stored else untrained(pairs["training"], recipe)
+        )
+        self.translator, self.recipe, self.model = translator, recipe, translator.model
+        self.data, valid = (Dataset(*named, translator, recipe) for named in pairs.items())
+        self.valid_batches = [valid.batch(group) for group in valid.groups()]
+        self.valid_pairs = [pairs["validation"][i] for i in valid.usable]
+        if ranks.rank() == 0:
+            log.info(f"{len(self.data.usable):,} pairs")
+        self.loss, self.contents = summed_loss, translator.contents()
+        self.width, self.epoch = recipe.embed_dim, len(self.data.groups())
+        self.settings = {
+            "smoothing": recipe.label_smoothing,
+            "scale_encoder_gradient": recipe.scale_encoder_gradient,
+        }
+
+    def batches(self, start: int) -> Iterator[Batch]:
+        return self.data.endless(self.recipe.seed, start)
+
+    def prepare(self, shard: Batch) -> tuple[Array, ...]:
+        return inputs(shard, self.recipe.word_dropout)
+
+    def measure(self) -> dict[str, float]:
+        result = {"loss": mean_loss(self.translator.model, self.valid_batches)}
+        if (name := self.recipe.keep_best) != "loss" and math.isfinite(result["loss"]):
+            result[name] = self.translator.evaluate(self.valid_pairs, beam=1)[name]
+        return result
 
 
 def untrained(pairs: list[Pair], recipe: Recipe) -> Translator:

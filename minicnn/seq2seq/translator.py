@@ -1,25 +1,21 @@
 """A model with its tokenisers: text in, text out, and the folder that stores them."""
 
-import json
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
 
-from .. import nn
+from .. import training
 from ..autograd import no_grad
-from ..backend import Array, default_device, parallel_map, thread_count, to_device, using_device
+from ..backend import Array, default_device, parallel_map, thread_count, to_device
 from ..models import ConvS2S
-from ..text import EOS, TOKENIZERS, Corpus, File, Sentences, Tokenizer, by_length, read_pairs
-from . import files
-from .files import CONFIG, FORMAT, SIDES, WEIGHTS
+from ..text import EOS, Corpus, File, Sentences, Tokenizer, by_length, read_pairs
+from . import storage
 from .scoring import score
 from .search import beam_search, check_beam
 
 BATCH_ROWS = 400  # hypotheses searched at a time: enough for fast products, few enough for cache
-SWITCHES = "lowercase_source", "reverse_target"
 
 
 @dataclass
@@ -32,7 +28,7 @@ class Translator:
 
     def __post_init__(self) -> None:
         sizes = self.model.config.src_vocab, self.model.config.tgt_vocab
-        for side, tokenizer, size in zip(SIDES, (self.source, self.target), sizes):
+        for side, tokenizer, size in zip(storage.SIDES, (self.source, self.target), sizes):
             if len(tokenizer) != size:
                 raise ValueError(
                     f"the {side} vocabulary has {len(tokenizer)} ids, the model {size}"
@@ -111,44 +107,16 @@ class Translator:
         labels = self.source.labels(src[:-1]), self.target.labels(tgt[:-1])
         return by_layer, [*labels[0], "</s>"], [*labels[1], "</s>"]
 
-    def save(self, folder: File, overwrite: bool = False) -> None:
-        folder = files.claim_folder(folder, overwrite)
-        self.save_settings(folder)
-        files.write_arrays(folder / WEIGHTS, self.model.state_dict())
+    def contents(self) -> training.Contents:
+        return storage.contents(**{field.name: getattr(self, field.name) for field in fields(self)})
 
-    def save_settings(self, folder: Path) -> None:
-        settings = {"format": FORMAT} | {name: getattr(self, name) for name in SWITCHES}
-        for side, tokenizer in zip(SIDES, (self.source, self.target)):
-            files.write_whole(folder / (side + tokenizer.suffix), tokenizer.to_bytes())
-        kinds = {"source": self.source.kind, "target": self.target.kind}
-        files.write_json(folder / CONFIG, settings | kinds | {"model": asdict(self.model.config)})
+    def save(self, folder: File, overwrite: bool = False, inputs: Iterable[File] = ()) -> None:
+        """Write a model folder, unless that would cost one of the files `inputs`."""
+        training.save(folder, self.contents(), self.model, overwrite, inputs)
 
     @classmethod
     def load(cls, folder: File, device: str | None = None) -> Self:
         """Open a model folder."""
-        translator = cls.load_settings(Path(folder))
-        with files.reading(Path(folder) / WEIGHTS) as path:
-            translator.model.load_state_dict(files.read_arrays(path)[0], keep_dtype=True)
+        translator = cls(**storage.read(training.Folder(folder, storage.KIND)))
         translator.model.to(device or default_device()).eval()
         return translator
-
-    @classmethod
-    def load_settings(cls, folder: Path) -> Self:
-        """The folder's tokenisers, and its model with blank weights."""
-        with files.reading(folder / CONFIG) as path:
-            settings = files.with_tuples(json.loads(path.read_bytes()))
-            if settings["format"] != FORMAT:
-                raise ValueError(f"its format is {settings['format']}; this minicnn reads {FORMAT}")
-            if unknown := settings.keys() - {"format", "model", *SWITCHES, *SIDES}:
-                raise ValueError(f"the key {min(unknown)!r} is unknown")
-            kinds = [TOKENIZERS[settings[side]] for side in SIDES]
-            switches = settings["lowercase_source"], settings.get("reverse_target", False)
-            with nn.init.blank(), using_device("cpu"):
-                model = ConvS2S(**settings["model"])
-        tokenizers = []
-        for side, kind, size in zip(SIDES, kinds, (model.config.src_vocab, model.config.tgt_vocab)):
-            with files.reading(folder / (side + kind.suffix)) as path:
-                tokenizers.append(kind.from_bytes(path.read_bytes()))
-                if len(tokenizers[-1]) != size:
-                    raise ValueError(f"it has {len(tokenizers[-1])} ids, and the model {size}")
-        return cls(model, tokenizers[0], tokenizers[1], *switches)

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import minicnn as mc
-from minicnn.seq2seq import checkpoint, files
+from minicnn.training import checkpoint, files
 
 from ..support import MINICNN, read_log, toy_pairs, write_pairs
 
@@ -24,9 +24,13 @@ def train(folder, steps, pairs=PAIRS, **options):
     return mc.train(pairs, PAIRS[:20], folder, "tiny", max_steps=steps, **QUICK | options)
 
 
+def stored(folder):
+    return files.read_arrays(folder / files.CHECKPOINT)[0]
+
+
 def assert_same_run(a, b):
     assert (a / files.WEIGHTS).read_bytes() == (b / files.WEIGHTS).read_bytes()
-    arrays = [checkpoint.load(folder)[0] for folder in (a, b)]
+    arrays = [stored(folder) for folder in (a, b)]
     assert all(np.array_equal(arrays[0][name], arrays[1][name]) for name in arrays[0])
     logs = [[record | {"seconds": 0} for record in read_log(folder)] for folder in (a, b)]
     assert logs[0] == logs[1]
@@ -95,16 +99,16 @@ def test_stopping_and_resuming_changes_no_bit(tmp_path, monkeypatch, options):
 
 
 def test_the_model_is_the_best_at_a_scheduled_validation(tmp_path, monkeypatch):
-    losses = iter([3.0, 1.0, 2.0, 3.0, 1.0])
-    monkeypatch.setattr(mc.seq2seq.loop, "mean_loss", lambda *_: next(losses))
+    losses = iter([3.0, 1.0, 2.0, 1.5, 3.0, 1.0])
+    monkeypatch.setattr(mc.seq2seq.training, "mean_loss", lambda *_: next(losses))
     longer, at_the_best = train(tmp_path / "a", 20), train(tmp_path / "b", 12)
-    latest = checkpoint.load(tmp_path / "a")[0]["decoder.fc3.bias"]
+    latest = stored(tmp_path / "a")["decoder.fc3.bias"]
     best = [t.model.decoder.fc3.bias.numpy() for t in (longer, at_the_best)]
     assert np.allclose(*best, atol=1e-5) and not np.allclose(best[0], latest, atol=1e-5)
 
 
 def test_the_papers_schedule_ends_by_itself(tmp_path, monkeypatch):
-    monkeypatch.setattr(mc.seq2seq.loop, "mean_loss", lambda *_: 1.0)
+    monkeypatch.setattr(mc.seq2seq.training, "mean_loss", lambda *_: 1.0)
     train(tmp_path, None, optimizer="nesterov", schedule="plateau", lr=0.25, valid_every=1)
     assert [r["lr"] for r in read_log(tmp_path)] == pytest.approx(
         [0.25, 0.25, 0.025, 2.5e-3, 2.5e-4]
@@ -176,7 +180,7 @@ def test_absurd_settings_are_refused_before_anything_is_written(tmp_path, bad):
 def test_divergence_never_reaches_the_folder(tmp_path):
     with pytest.raises(FloatingPointError, match="diverged"):
         train(tmp_path, 50, optimizer="nesterov", lr=1e9, clip_norm=np.inf, save_every=1)
-    assert all(np.isfinite(array).all() for array in checkpoint.load(tmp_path)[0].values())
+    assert all(np.isfinite(array).all() for array in stored(tmp_path).values())
     assert all(np.isfinite(record["loss"]) for record in read_log(tmp_path))
     assert all(
         np.isfinite(w).all() for w in mc.Translator.load(tmp_path).model.state_dict().values()
@@ -248,7 +252,7 @@ def test_two_ranks_match_one_process(tmp_path, mpiexec, max_tokens):
         more = f"--max-steps={steps}", "--resume"
         subprocess.run(mpiexec + command(tmp_path, *flags, *more), check=True, timeout=120)
     train(tmp_path / "one", 20, **options)
-    one, two = (checkpoint.load(tmp_path / name)[0] for name in ("one", "run"))
+    one, two = (stored(tmp_path / name) for name in ("one", "run"))
     for name in one:
         np.testing.assert_allclose(two[name], one[name], atol=1e-5)
     logs = [
@@ -262,7 +266,7 @@ def test_two_ranks_match_one_process(tmp_path, mpiexec, max_tokens):
 def test_a_rank_that_dies_ends_the_job(tmp_path, mpiexec, death):
     script = f"""if True:
         import os, minicnn as mc
-        from minicnn.seq2seq.loop import Run
+        from minicnn.training.loop import Run
         if mc.backend.ranks.rank() == 1:
             Run.rate = lambda self: {death} if self.progress.step == 3 else 0.01
         pairs = {json.dumps(PAIRS[:20])}

@@ -1,0 +1,35 @@
+"""What a long job shows to the person who started it, and how it lets them stop it."""
+
+import contextlib
+import logging
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+log = logging.getLogger("minicnn")
+
+
+def progress_bar(title: str, **options: Any) -> Any:
+    """On stderr. It redraws rarely when that is a file."""
+    from tqdm import tqdm
+
+    return tqdm(desc=title, mininterval=0.2 if os.isatty(2) else 10, dynamic_ncols=True, **options)
+
+
+@contextlib.contextmanager
+def deferred_signals() -> Iterator[list[int]]:
+    """Collect Ctrl-C and SIGTERM in a list, and let them act when the block ends."""
+    received: list[int] = []
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
+    handlers = {n: signal.signal(n, lambda number, _: received.append(number)) for n in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    if received:
+        signal.raise_signal(received[0])
+        raise KeyboardInterrupt  # if that signal was being ignored
