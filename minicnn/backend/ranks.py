@@ -1,4 +1,4 @@
-"""The processes of an `mpiexec` job. Without one there is a single rank, and MPI is not loaded."""
+"""The processes of an `mpiexec` or `srun` job. Without one there is one rank, and no MPI."""
 
 import contextlib
 import functools
@@ -12,22 +12,41 @@ import numpy as np
 from .arrays import Array, array_module, cupy, device_of, to_device
 from .threads import thread_count
 
-LAUNCHERS = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE"  # MPICH and its kin; Open MPI
+SIZES = "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"  # Open MPI; MPICH's kin; srun
 
 
 def _world() -> Any:
-    if all(os.environ.get(name, "1") == "1" for name in LAUNCHERS):
+    # In a shell from `srun --pty`, the step's other tasks do not run this program.
+    names = SIZES[:-1] if "SLURM_PTY_PORT" in os.environ else SIZES
+    size = next((int(os.environ[name]) for name in names if os.environ.get(name)), None)
+    pmix_rank = os.environ.get("PMIX_RANK")  # PMIx tells the size to MPI alone
+    if size == 1 or (size is None and pmix_rank is None):
         return None
-    return _mpi().COMM_WORLD
+    world = _mpi().COMM_WORLD
+    if world.size < (size or int(pmix_rank or 0) + 1):
+        raise ValueError(
+            "this process is one of several, but MPI does not connect them: use the mpiexec of "
+            "the MPI that mpi4py loads, or give srun the --mpi option that suits it"
+        )
+    return world
 
 
 @functools.cache
 def _mpi() -> Any:
     try:
         from mpi4py import MPI
-    except ImportError:
-        raise ValueError("training under mpiexec needs mpi4py: install the mpi extra") from None
+    except (ImportError, RuntimeError) as error:  # the latter if mpi4py finds no library
+        cause = str(error).split("\n")[0]
+        raise ValueError(
+            f"training on several ranks needs mpi4py and an MPI library ({cause}): "
+            "`pip install mpi4py mpich` gives both"
+        ) from None
     return MPI
+
+
+def killed_at_once() -> bool:
+    """On Ctrl-C, Open MPI 5 sends SIGKILL a quarter of a second after SIGTERM."""
+    return SIZES[0] in os.environ
 
 
 def rank() -> int:

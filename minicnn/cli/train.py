@@ -11,13 +11,16 @@ def declare(commands: Commands) -> None:
     add("--out", metavar="DIR", help="the model folder (default: minicnn-demo)")
     add("--preset", choices=("demo", "g2p"), help="g2p is far better and takes about 17 minutes")
 
-    add = commands.add(train, "--out --max-steps --device --encoding --resume --overwrite")
+    add = commands.add(
+        train, "--out --max-steps --device --encoding --columns --resume --overwrite"
+    )
     add("--train", required=True, **PAIRS)
     add("--valid", required=True, **PAIRS)
+    add("--init", metavar="DIR", help="start from this model, with its shape and tokenisers")
     add("--save-every", type=int, metavar="N", help="updates between checkpoints (default: 250)")
     add("--preset", choices=seq2seq.PRESETS, help="values for the options below (default: iwslt)")
     shapes = {"encoder_layers": layers, "decoder_layers": layers}
-    add_recipe(add, seq2seq.Recipe, trees=trees, attention=attention, **shapes)
+    add_recipe(add, seq2seq.Recipe, out_embed_dim=int, trees=trees, attention=attention, **shapes)
 
 
 def demo(**options: Any) -> None:

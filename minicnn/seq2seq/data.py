@@ -1,17 +1,18 @@
 """From pairs of sentences to the batches of a training run."""
 
 import itertools
-import logging
 from collections.abc import Iterator
 
 import numpy as np
 
 from ..backend import Array
-from ..text import TOKENIZERS, Batch, Pair, Sentences, Tokenizer, by_length
+from ..text import TOKENIZERS, UNK, Batch, Pair, Sentences, Tokenizer, by_length
+from ..training.console import log
 from .recipes import Recipe
+from .storage import SIDES
 from .translator import Translator
 
-log = logging.getLogger("minicnn")
+NOTABLY_UNKNOWN = 0.1
 
 
 def learn_tokenizers(pairs: list[Pair], recipe: Recipe) -> tuple[Tokenizer, Tokenizer]:
@@ -32,14 +33,19 @@ class Dataset:
         self.src = Sentences(translator.encode(source) for source, _ in pairs)
         self.tgt = Sentences(translator.turn(translator.target.encode(line)) for _, line in pairs)
         lengths = np.stack([self.src.lengths, self.tgt.lengths]) - 1
-        empty, long = lengths.min(axis=0) == 0, lengths.max(axis=0) > recipe.max_length
-        for bad, why in (empty, "an empty side"), (long, f"over {recipe.max_length} tokens"):
+        config = translator.model.config
+        limit = min(recipe.max_length, config.max_source_length - 1, config.max_target_length - 1)
+        empty, long = lengths.min(axis=0) == 0, lengths.max(axis=0) > limit
+        for bad, why in (empty, "an empty side"), (long, f"over {limit} tokens"):
             if len(lines := np.flatnonzero(bad) + 1):
                 listed = ", ".join(map(str, lines[:5])) + ", ..." * (len(lines) > 5)
                 log.warning(f"left out {len(lines):,} {name} pairs with {why} (line {listed})")
         self.usable = np.flatnonzero(~empty & ~long)
         if not len(self.usable):
             raise ValueError(f"the {name} data has no usable pair")
+        for side, sentences, total in zip(SIDES, (self.src, self.tgt), lengths.sum(axis=1)):
+            if (unknown := np.count_nonzero(sentences.ids == UNK) / total) > NOTABLY_UNKNOWN:
+                log.warning(f"{unknown:.0%} of the {name} data's {side} tokens are unknown")
 
     def groups(self, rng: np.random.Generator | None = None) -> list[Array]:
         lengths = self.src.lengths[self.usable], self.tgt.lengths[self.usable]

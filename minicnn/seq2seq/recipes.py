@@ -24,6 +24,7 @@ class Recipe(training.Recipe):
     max_length: int = setting(1021, "most tokens in a sentence", low=1, high=1e5)
 
     embed_dim: int = setting(256, "width of the embeddings", low=2, high=1e5)
+    out_embed_dim: int | None = setting(None, "width before the output, if other", low=1, high=1e5)
     encoder_layers: Layers = setting(((256, 3),) * 4, "[COUNTx]WIDTH:KERNEL,... e.g. 4x256:3,512:1")
     decoder_layers: Layers = setting(((256, 3),) * 3, "likewise")
     attention: tuple[bool, ...] | None = setting(None, "which decoder layers attend, e.g. 1,0,1")

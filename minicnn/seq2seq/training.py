@@ -8,10 +8,11 @@ from typing import Any
 from .. import training
 from ..backend import Array, ranks, seeded
 from ..models import ConvS2S
-from ..text import Batch, Corpus, File, Pair, read_pairs
+from ..text import Batch, Columns, Corpus, File, Pair, read_pairs
 from ..training import Folder, Task
+from ..training.console import log
 from . import storage
-from .data import Dataset, learn_tokenizers, log
+from .data import Dataset, learn_tokenizers
 from .recipes import PRESETS, Recipe
 from .step import inputs, mean_loss, summed_loss
 from .translator import Translator
@@ -23,32 +24,47 @@ def train(
     out: File,
     preset: str | None = None,
     *,
+    init: File | None = None,
     device: str | None = None,
     encoding: str = "utf-8",
+    columns: Columns = None,
     **options: Any,
 ) -> Translator:
     """Train a ConvS2S, keep it in the folder `out`, and return the best model so far.
 
-    `train` and `valid` are each two files, one table, or a list of pairs. `options` replace fields
-    of the preset (see `Recipe`), but for these:
+    `train` and `valid` are each two files, one table, or a list of pairs. With `init`, the run
+    starts from that folder's model, and has its shape and tokenisers. `options` replace fields of
+    the preset (see `Recipe`), but for these:
 
     - `max_steps`: end after exactly so many updates in all, and not with the schedule.
     - `save_every`: updates between checkpoints; 250 by default.
     - `resume`: go on from the folder's checkpoint, if any.
     - `overwrite`: replace the folder's model, once the run has ended.
     """
-    pairs = {"training": read_pairs(train, encoding), "validation": read_pairs(valid, encoding)}
-    data = {name: [pair for pair in listed if all(pair)] for name, listed in pairs.items()}
-    task = functools.partial(Translation, pairs)
+    corpora = {"training": train, "validation": valid}
+    pairs = {name: read_pairs(corpus, encoding, columns) for name, corpus in corpora.items()}
+    data: dict[str, Any] = {name: list(filter(all, listed)) for name, listed in pairs.items()}
+    origin = None if init is None else Folder(init, storage.KIND)
+    if origin:
+        _check_shape(origin, options)
+        data["--init"] = sorted(origin.weights.items())
+    task = functools.partial(Translation, pairs, origin)
     training.train(task, storage.KIND, PRESETS, data, out, preset, device=device, **options)
     return Translator.load(out, device)
 
 
 class Translation(Task):
-    def __init__(self, pairs: dict[str, list[Pair]], recipe: Recipe, stored: Folder | None) -> None:
-        translator = (
-            Translator(**storage.read(stored)) if stored else untrained(pairs["training"], recipe)
-        )
+    def __init__(
+        self,
+        pairs: dict[str, list[Pair]],
+        origin: Folder | None,
+        recipe: Recipe,
+        stored: Folder | None,
+    ) -> None:
+        if folder := stored or origin:
+            translator = Translator(**storage.read(folder, dropout=recipe.dropout))
+        else:
+            translator = untrained(pairs["training"], recipe)
         self.translator, self.recipe, self.model = translator, recipe, translator.model
         self.data, valid = (Dataset(*named, translator, recipe) for named in pairs.items())
         self.valid_batches = [valid.batch(group) for group in valid.groups()]
@@ -56,7 +72,7 @@ class Translation(Task):
         if ranks.rank() == 0:
             log.info(f"{len(self.data.usable):,} pairs")
         self.loss, self.contents = summed_loss, translator.contents()
-        self.width, self.epoch = recipe.embed_dim, len(self.data.groups())
+        self.width, self.epoch = translator.model.config.embed_dim, len(self.data.groups())
         self.settings = {
             "smoothing": recipe.label_smoothing,
             "scale_encoder_gradient": recipe.scale_encoder_gradient,
@@ -73,6 +89,19 @@ class Translation(Task):
         if (name := self.recipe.keep_best) != "loss" and math.isfinite(result["loss"]):
             result[name] = self.translator.evaluate(self.valid_pairs, beam=1)[name]
         return result
+
+
+def _check_shape(origin: Folder, options: dict[str, Any]) -> None:
+    """The preset's shape yields to the initial model's, but one that was asked for must agree."""
+    translator = Translator(**storage.read(origin))
+    config = translator.model.config
+    fixed = vars(config) | vars(translator) | {"attention": config.attends}
+    fixed |= {"tokenizer": translator.source.kind, "target_tokenizer": translator.target.kind}
+    fixed |= {"out_embed_dim": config.out_embed_dim or config.embed_dim}
+    asked = training.checked(Recipe, {name: options[name] for name in options if name in fixed})
+    for name, value in asked.items():
+        if name != "dropout" and value not in (None, fixed[name]):
+            raise ValueError(f"{name} is {fixed[name]} in {origin.path}, so it cannot be {value}")
 
 
 def untrained(pairs: list[Pair], recipe: Recipe) -> Translator:

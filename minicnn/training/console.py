@@ -20,10 +20,13 @@ def progress_bar(title: str, **options: Any) -> Any:
 
 @contextlib.contextmanager
 def deferred_signals() -> Iterator[list[int]]:
-    """Collect Ctrl-C and SIGTERM in a list, and let them act when the block ends."""
+    """Collect the signals that ask for a stop in a list, and let them act when the block ends."""
     received: list[int] = []
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if hasattr(signal, "SIGUSR1") and signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL:
+        numbers.append(signal.SIGUSR1)  # launchers pass it on, and then wait
+    if threading.current_thread() is not threading.main_thread():
+        numbers = []
     handlers = {n: signal.signal(n, lambda number, _: received.append(number)) for n in numbers}
     try:
         yield received

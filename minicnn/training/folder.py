@@ -176,6 +176,8 @@ def write(folder: Path, contents: Mapping[str, bytes]) -> None:
         promote(folder, partial)
     finally:
         discard(partial)
+        with contextlib.suppress(OSError):  # unless it holds anything
+            folder.rmdir()
 
 
 def promote(folder: Path, subfolder: Path) -> None:

@@ -18,7 +18,8 @@ from .recipe import Recipe
 from .step import Examples, update
 from .task import Task
 
-HUGE_WEIGHT = 100  # they start below 1
+HUGE_WEIGHT = 100  # they start at about 1 or less
+SHARE_FOR_SAVING = 0.02  # of the time, where a signal leaves none to save
 
 
 class Run:
@@ -32,6 +33,7 @@ class Run:
         self.average = {name: p.data.copy() for p, name in self.names.items() if recipe.average > 1}
         self.valid_every = recipe.valid_every or math.ceil(task.epoch / recipe.accumulate)
         self.on_stopping: list[dict[str, float]] = []  # a validation outside the schedule
+        self.next_save = 0 if ranks.killed_at_once() else math.inf
 
     def continue_to(self, max_steps: int | None, save_every: int, signals: list[int]) -> bool:
         """Train until the end, or until any rank has `signals`. Returns whether it was the end."""
@@ -48,7 +50,8 @@ class Run:
                         progress.record |= _as_logged(result)
                     if self.writes:
                         checkpoint.add_to_log(self.folder, progress.record)
-                        if progress.step % save_every == 0 and progress.step < last:
+                        due = progress.step % save_every == 0 or time.monotonic() > self.next_save
+                        if due and progress.step < last:
                             self.save()
                     shown = _as_logged(progress.validations[-1]) if progress.validations else {}
                     bar.set_postfix({"loss": progress.record["loss"]} | shown, refresh=False)
@@ -153,9 +156,12 @@ class Run:
         files.write_whole(self.folder / files.WEIGHTS, files.pack(weights))
 
     def save(self) -> None:
+        started = time.monotonic()
         if not self.progress.validations:
             self.keep(self.candidate())
         files.write_whole(self.folder / files.CHECKPOINT, self.checkpoint())
+        if ranks.killed_at_once():
+            self.next_save = started + (time.monotonic() - started) / SHARE_FOR_SAVING
 
     def checkpoint(self, **more: Arrays) -> bytes:
         more |= {"optimizer": self.optimizer.state_dict(self.names)}

@@ -99,6 +99,9 @@ def train(
 
     with ranks.job(device), using_device(device):
         to_device(0, device)  # a missing GPU is reported before any work
+        request = preset, settings, fingerprints, max_steps, resume, out.name
+        if ranks.gather(request)[0] != request:
+            raise ValueError("the ranks of a job share one run, but their options or data differ")
         with folder.locked(out) if ranks.rank() == 0 else contextlib.nullcontext():
             ranks.gather(None)
             run = (resume and resumed()) or begin_afresh()
@@ -148,8 +151,9 @@ def _finish(run: Run, out: Path, max_steps: int | None, save_every: int) -> None
             ended = run.continue_to(max_steps, save_every, signals)
             if replaces and ended and not sound():
                 raise run.diverged(f"the validation loss is over {HOPELESS_LOSS}")
-        except FloatingPointError:
-            if replaces and not sound():
+        except Exception as error:
+            resumable = (run.folder / WEIGHTS).exists() and type(error) is not FloatingPointError
+            if replaces and not sound() and not resumable:
                 folder.discard(run.folder)
             raise
         if replaces and ended:

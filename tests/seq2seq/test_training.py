@@ -1,5 +1,6 @@
 import errno
 import json
+import multiprocessing
 import os
 import random
 import shutil
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 
 import minicnn as mc
+from minicnn.cli import main
 from minicnn.training import checkpoint, files
 
 from ..support import MINICNN, read_log, toy_pairs, write_pairs
@@ -85,7 +87,7 @@ def test_mixed_batches_hold_targets_of_many_lengths(tmp_path):
     "options",
     [
         {"word_dropout": 0.1, "mixed_batches": True, "reverse_target": True},
-        {"optimizer": "muon", "weight_decay": 0.1},
+        {"optimizer": "muon", "weight_decay": 0.1, "average": 5, "accumulate": 2},
         {"tokenizer": "subwords", "trees": (2, 3), "tie_embeddings": True, "max_tokens": 900},
         {"optimizer": "nesterov", "schedule": "plateau", "lr": 0.25, "valid_every": 2},
     ],
@@ -147,6 +149,48 @@ def test_resuming_something_else_says_what_differs(tmp_path):
         train(tmp_path, 2, pairs=PAIRS[1:], embed_dim=16, resume=True)
 
 
+def test_a_run_starts_from_another_model(tmp_path, toy_model, caplog):
+    origin = shutil.copytree(toy_model, tmp_path / "origin")
+    pairs = [(source, target.replace("dog", "cat")) for source, target in PAIRS]
+    options = {"init": origin, "dropout": 0.0, "lr": 3e-3, "warmup": 1, "max_tokens": 200}
+    before = mc.train(pairs, pairs[:20], tmp_path / "run", max_steps=0, **options)
+    assert before.translate(["ein hund"]) == ["a dog"] and before.model.config.dropout == 0
+    with pytest.raises(ValueError, match="embed_dim is 32 in .*origin, so it cannot be 16"):
+        mc.train(pairs, pairs, tmp_path / "other", init=origin, embed_dim=16)
+    train(tmp_path / "new", 1)
+    with pytest.raises(ValueError, match="the --init data differs"):
+        mc.train(PAIRS, PAIRS[:20], tmp_path / "new", init=origin, resume=True)
+    mc.train(
+        [("HUND", "DOG"), ("ein " * 40, "a")],
+        pairs,
+        origin,
+        init=origin,
+        overwrite=True,
+        max_steps=1,
+    )
+    assert "over 30 tokens" in caplog.text and "target tokens are unknown" in caplog.text
+    shutil.rmtree(origin)
+    after = mc.train(pairs, pairs[:20], tmp_path / "run", max_steps=60, resume=True)
+    assert after.translate(["ein hund"]) == ["a cat"]
+
+
+def test_columns_and_the_output_width_reach_the_model(tmp_path):
+    (table := tmp_path / "pairs.csv").write_text("id,en,de\n1,dog,hund\n2,cat,katze\n")
+    options = "--preset tiny --tokenizer words --columns de,en --out-embed-dim 7 --max-steps 1"
+    with pytest.raises(SystemExit) as exit:
+        main(f"train --train {table} --valid {table} --out {tmp_path} {options}".split())
+    translator = mc.Translator.load(tmp_path)
+    assert not exit.value.code and translator.model.decoder.fc2.bias.shape == (7,)
+    assert list(translator.source.ids) == ["hund", "katze"]
+
+
+def test_a_closed_stderr_does_not_end_training(tmp_path):
+    with subprocess.Popen(command(tmp_path, "--max-steps=3"), stderr=subprocess.PIPE) as process:
+        process.stderr.close()
+    assert process.returncode == 0 and mc.Translator.load(tmp_path / "run")
+    assert len(read_log(tmp_path / "run")) == 3
+
+
 def test_empty_and_long_pairs_are_reported_and_left_out_whole(tmp_path, caplog):
     pairs = [("ein", "a"), ("allein", " "), ("ein " * 21, "a"), ("hund", "dog")]
     translator = train(tmp_path, 1, pairs)
@@ -206,7 +250,7 @@ def test_a_full_disk_loses_nothing(tmp_path, monkeypatch, writes_left):
     assert_same_run(tmp_path / "run", tmp_path / "straight")
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
 def test_a_signal_saves_and_exits(tmp_path, number):
     arguments = command(tmp_path, "--max-steps=100000", "--save-every=100000")
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
@@ -220,12 +264,20 @@ def test_a_signal_saves_and_exits(tmp_path, number):
 @pytest.mark.cpu_only
 def test_twenty_kills_lose_only_the_steps_since_the_last_save(tmp_path):
     folder, rng, logged = tmp_path / "run", random.Random(0), 1
-    arguments = command(tmp_path, "--max-steps=100000", "--save-every=1", "--resume")
+    options = QUICK | {"max_steps": 100_000, "save_every": 1, "resume": True}
+    context = multiprocessing.get_context("forkserver")  # which imports only once
+    context.set_forkserver_preload(["minicnn.seq2seq", "filelock", "tqdm", "pytest", "numba"])
     for _ in range(20):
-        with subprocess.Popen(arguments, stderr=subprocess.DEVNULL) as process:
+        process = context.Process(
+            None, mc.train, None, (PAIRS, PAIRS[:20], folder, "tiny"), options
+        )
+        process.start()
+        try:
             wait_for_log(folder, logged + 1)
             time.sleep(rng.random() / 50)
+        finally:
             process.kill()
+            process.join()
         logged = (folder / files.LOG).read_text().count("\n")
         assert checkpoint.load(folder)[1].step >= logged - 1
         assert mc.Translator.load(folder)
