@@ -4,4 +4,4 @@ from .recipes import PRESETS, Recipe
 from .search import Hypothesis, beam_search
 from .step import mean_loss, train_step
 from .training import train
-from .translator import Translator
+from .translator import Translation, Translator

@@ -23,6 +23,7 @@ class Settings:
     model: dict  # type: ignore[type-arg]
     lowercase_source: bool
     reverse_target: bool = False
+    replace_unknown: bool = False
 
 
 def contents(model: ConvS2S, source: Tokenizer, target: Tokenizer, **switches: Any) -> Contents:

@@ -1,21 +1,44 @@
 """A model with its tokenisers: text in, text out, and the folder that stores them."""
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from .. import training
-from ..autograd import no_grad
-from ..backend import Array, default_device, parallel_map, thread_count, to_device
+from ..backend import Array, default_device, parallel_map, thread_count
 from ..models import ConvS2S
-from ..text import EOS, Corpus, File, Sentences, Tokenizer, by_length, read_pairs
-from . import storage
-from .scoring import score
-from .search import beam_search, check_beam
+from ..text import (
+    EOS,
+    UNK,
+    Batch,
+    Chars,
+    Columns,
+    Corpus,
+    FairseqWords,
+    File,
+    Sentences,
+    Tokenizer,
+    Words,
+    by_length,
+    clean,
+    read_pairs,
+)
+from . import forced, storage
+from .scoring import Scores, score
+from .search import beam_search, check_search
 
 BATCH_ROWS = 400  # hypotheses searched at a time: enough for fast products, few enough for cache
+BATCH_TOKENS = 1000  # given tokens scored at a time
+OnTooLong: TypeAlias = Callable[[int, str], None] | None
+OnProgress: TypeAlias = Callable[[int], Any] | None
+
+
+class Translation(NamedTuple):
+    text: str
+    log_prob: float  # summed over its tokens, the end of the sentence included
 
 
 @dataclass
@@ -25,6 +48,7 @@ class Translator:
     target: Tokenizer
     lowercase_source: bool = False
     reverse_target: bool = False
+    replace_unknown: bool = True  # write the most attended source word in place of <unk>
 
     def __post_init__(self) -> None:
         sizes = self.model.config.src_vocab, self.model.config.tgt_vocab
@@ -41,71 +65,175 @@ class Translator:
         """From reading order to the order in which the model writes, or back."""
         return target[::-1] if self.reverse_target else target
 
-    def translate(
+    def translate(self, lines: Iterable[str], *search: Any, **options: Any) -> list[str]:
+        """One translation for each line; a blank line stays blank. The options are `n_best`'s."""
+        return [best[0].text if best else "" for best in self.n_best(lines, 1, *search, **options)]
+
+    def n_best(
         self,
         lines: Iterable[str],
+        n: int,
         beam: int = 5,
         batch_size: int | None = None,
-        on_too_long: Callable[[int, str], None] | None = None,
-        progress: Callable[[int], Any] | None = None,
-    ) -> list[str]:
-        """One translation for each line; a blank line stays blank.
+        on_too_long: OnTooLong = None,
+        progress: OnProgress = None,
+        len_penalty: float = 1.0,
+        ensemble: Sequence["Translator"] = (),
+    ) -> list[list[Translation]]:
+        """Up to n different translations of each line, best first, from a beam of at least n.
 
-        A line beyond the model's length is a ValueError. With `on_too_long` it is reported to that
-        function instead, with its number, and left blank. `progress` is told of finished lines.
+        They are ranked by log_prob / length ** len_penalty. The probabilities are the mean of this
+        model's and those of `ensemble`. A line beyond the model's length is a ValueError. With
+        `on_too_long` it is reported to that function instead, with its number, and gets none, like
+        a blank line. `progress` is told of finished lines.
         """
         if isinstance(lines, str):
             raise TypeError("translate takes a list of lines: wrap a single one in [ ]")
-        check_beam(beam)
-        if batch_size is not None and batch_size < 1:
-            raise ValueError(f"the batch size must be at least 1, not {batch_size}")
+        for name, count in ("batch size", batch_size), ("number of translations", n):
+            if count is not None and count < 1:
+                raise ValueError(f"the {name} must be at least 1, not {count}")
+        check_search(beam, len_penalty)
+        check_search(beam := max(beam, n), len_penalty)
+        lines, models = list(lines), self._models(ensemble)
         sentences = Sentences(map(self.encode, lines))
-        lengths, limit = sentences.lengths, self.model.config.max_source_length
-        for i in np.flatnonzero(lengths > limit).tolist():
-            problem = f"has {lengths[i] - 1} tokens, and this model takes {limit - 1}"
-            if on_too_long is None:
-                raise ValueError(f"line {i + 1} {problem}")
-            on_too_long(i + 1, problem)
-        wanted = np.flatnonzero((lengths > 1) & (lengths <= limit))
-        translations = [""] * len(lengths)
+        lengths, limit = sentences.lengths, min(m.config.max_source_length for m in models)
+        wanted = np.flatnonzero((lengths > 1) & _fitting(lengths, limit, on_too_long))
+        results: list[list[Translation]] = [[] for _ in lines]
 
         def translate_batch(batch: Array) -> None:
             chosen = wanted[batch]
-            max_len = np.maximum(200, 3 * lengths[chosen])
-            found = beam_search(self.model, sentences.padded(chosen), beam, max_len=max_len)
-            for i, (best, *_) in zip(chosen, found):
-                translations[i] = self.target.decode(self.turn(best.tokens[:-1])).strip()
+            src, max_len = sentences.padded(chosen), np.maximum(200, 3 * lengths[chosen])
+            found = beam_search(models, src, beam, max_len=max_len, len_penalty=len_penalty)
+            # Different tokens can spell the same text, so any of the beam may be needed.
+            kept = [(i, h) for i, row in zip(chosen, found) for h in row[: beam if n > 1 else 1]]
+            texts = self._texts(models, [(lines[i], h.tokens[:-1]) for i, h in kept])
+            for (i, h), text in zip(kept, texts):
+                if len(results[i]) < n and all(text != other.text for other in results[i]):
+                    results[i].append(Translation(text, h.score * len(h.tokens) ** len_penalty))
             if progress:
                 progress(len(chosen))
 
         size = batch_size or min(BATCH_ROWS // beam, max(8, len(wanted) // thread_count() + 1))
         # A sentence of over 32 tokens counts as several, which bounds the memory.
         batches = by_length(lengths[wanted].clip(32), lengths[wanted], 32 * size)
-        self.model.eval()
         parallel_map(translate_batch, batches[::-1], worthwhile=self.model.device == "cpu")
-        return translations
+        return results
+
+    def score(
+        self,
+        pairs: Corpus,
+        encoding: str = "utf-8",
+        columns: Columns = None,
+        on_too_long: OnTooLong = None,
+        progress: OnProgress = None,
+        ensemble: Sequence["Translator"] = (),
+    ) -> list[float | None]:
+        """The `log_prob` of each target given its source; None for a blank or over-long pair."""
+        loaded, models = read_pairs(pairs, encoding, columns, cleaned=False), self._models(ensemble)
+        src = Sentences(self.encode(source) for source, _ in loaded)
+        tgt = Sentences(self.turn(self.target.encode(target)) for _, target in loaded)
+        limits = np.min(
+            [(m.config.max_source_length, m.config.max_target_length) for m in models], 0
+        )
+        fits = _fitting(src.lengths, limits[0], on_too_long)
+        fits &= _fitting(tgt.lengths * fits, limits[1], on_too_long)
+        wanted = np.flatnonzero(fits & (src.lengths + tgt.lengths > 2))
+        results: dict[int, float] = {}
+
+        def score_batch(batch: Array) -> None:
+            chosen = wanted[batch]
+            totals = forced.log_probabilities(models, Batch(src.padded(chosen), tgt.padded(chosen)))
+            results.update(zip(chosen.tolist(), totals.tolist()))
+            if progress:
+                progress(len(chosen))
+
+        batches = by_length(src.lengths[wanted], tgt.lengths[wanted], BATCH_TOKENS)
+        parallel_map(score_batch, batches, worthwhile=self.model.device == "cpu")
+        return [results.get(i) for i in range(len(loaded))]
 
     def evaluate(
-        self, pairs: Corpus, tokenize: str = "13a", encoding: str = "utf-8", **options: Any
-    ) -> dict[str, float]:
-        """Translate the sources, with the options of `translate`, and score them by the targets."""
-        loaded = read_pairs(pairs, encoding)
-        translations = self.translate([source for source, _ in loaded], **options)
-        kept = [i for i, pair in enumerate(loaded) if any(pair)]  # a blank line is not a pair
-        return score([translations[i] for i in kept], [loaded[i][1] for i in kept], tokenize)
+        self,
+        pairs: Corpus,
+        tokenize: str | None = None,
+        encoding: str = "utf-8",
+        columns: Columns = None,
+        **options: Any,
+    ) -> Scores:
+        """Translate the sources, with the options of `translate`, and score them by the targets.
 
-    @no_grad()
-    def attention(self, line: str, beam: int = 5) -> tuple[dict[int, Array], list[str], list[str]]:
+        Rows with the same source are several references for one translation.
+        """
+        loaded = read_pairs(pairs, encoding, columns, cleaned=False)
+        merge = self.target.merged if isinstance(self.target, FairseqWords) else str
+        first_rows: dict[str, int] = {}
+        references: dict[int, list[str]] = {}
+        for row, (source, target) in enumerate(loaded):
+            if source or target:  # a blank line is not a pair
+                first = first_rows.setdefault(clean(source), row) if source else row
+                references.setdefault(first, []).append(merge(target))
+        sources = [source if row in references else "" for row, (source, _) in enumerate(loaded)]
+        translations = self.translate(sources, **options)
+        return score([translations[row] for row in references], [*references.values()], tokenize)
+
+    def attention(
+        self,
+        line: str,
+        beam: int = 5,
+        len_penalty: float = 1.0,
+        ensemble: Sequence["Translator"] = (),
+    ) -> tuple[dict[int, Array], list[str], list[str]]:
         """Translate a line: each layer's (target, source) weights, and the tokens of both sides.
 
         The target is in the order in which the model writes it.
         """
-        src = [*self.encode(line), EOS]
-        tgt = beam_search(self.model.eval(), np.array([src]), beam)[0][0].tokens
-        _, weights = self.model.decoder([[EOS, *tgt[:-1]]], self.model.encoder([src]))
-        by_layer = {layer: to_device(a[0], "cpu") for layer, a in weights.items()}
-        labels = self.source.labels(src[:-1]), self.target.labels(tgt[:-1])
-        return by_layer, [*labels[0], "</s>"], [*labels[1], "</s>"]
+        src = np.array([[*self.encode(line), EOS]])
+        limit, models = max(200, 3 * src.size), self._models(ensemble)
+        tgt = beam_search(models, src, beam, max_len=limit, len_penalty=len_penalty)[0][0].tokens
+        weights = forced.attention(self.model, Batch(src, np.array([tgt])))
+        labels = self.source.labels(src[0, :-1].tolist()), self.target.labels(tgt[:-1])
+        return {n: a[0] for n, a in weights.items()}, [*labels[0], "</s>"], [*labels[1], "</s>"]
+
+    def _models(self, ensemble: Sequence["Translator"]) -> list[ConvS2S]:
+        for other in ensemble:
+            for side in storage.SIDES:
+                ours, theirs = getattr(self, side), getattr(other, side)
+                if (ours.kind, _labels(ours)) != (theirs.kind, _labels(theirs)):
+                    raise ValueError(
+                        f"the models of an ensemble have different {side} vocabularies"
+                    )
+            for name in "lowercase_source", "reverse_target":
+                if getattr(self, name) != getattr(other, name):
+                    raise ValueError(f"the models of an ensemble differ in {name}")
+        return [each.model.eval() for each in (self, *ensemble)]
+
+    def _texts(self, models: list[ConvS2S], results: list[tuple[str, list[int]]]) -> list[str]:
+        """The text of each (source line, ids as the model wrote them)."""
+        texts = [self.target.decode(self.turn(ids)).strip() for _, ids in results]
+        if self.replace_unknown and isinstance(self.target, Words):
+            rows = np.flatnonzero([UNK in ids for _, ids in results])
+            src = Sentences(self.encode(results[row][0]) for row in rows)
+            tgt = Sentences(results[row][1] for row in rows)
+            for batch in by_length(src.lengths, tgt.lengths, BATCH_TOKENS):
+                looks = forced.most_attended(models, Batch(src.padded(batch), tgt.padded(batch)))
+                for row, places in zip(rows[batch], looks.tolist()):
+                    line, ids = results[row]
+                    words = self._words(line)
+                    copies = [
+                        words[at]
+                        for at, i in zip(self.turn(places[: len(ids)]), self.turn(ids))
+                        if i == UNK
+                    ]
+                    texts[row] = self.target.decode(self.turn(ids), copies).strip()
+        return texts
+
+    def _words(self, line: str) -> list[str]:
+        """For each token of a source line, the word that it is part of, as the user wrote it."""
+        if isinstance(self.source, Chars):
+            return [char for char in clean(line) for _ in self.encode(char) or " "]
+        if isinstance(self.source, FairseqWords):
+            units = re.findall(r"(?:\S+@@\s+)*\S+", line.removeprefix("\ufeff"))
+            return [self.source.merged(unit) for unit in units for _ in unit.split()]
+        return [word for word in clean(line).split() for _ in self.encode(word)]
 
     def contents(self) -> training.Contents:
         return storage.contents(**{field.name: getattr(self, field.name) for field in fields(self)})
@@ -120,3 +248,16 @@ class Translator:
         translator = cls(**storage.read(training.Folder(folder, storage.KIND)))
         translator.model.to(device or default_device()).eval()
         return translator
+
+
+def _labels(tokenizer: Tokenizer) -> list[str]:
+    return tokenizer.labels(range(len(tokenizer)))
+
+
+def _fitting(lengths: Array, limit: int, on_too_long: OnTooLong) -> Array:
+    for i in np.flatnonzero(lengths > limit).tolist():
+        problem = f"has {lengths[i] - 1} tokens, and this model takes {limit - 1}"
+        if on_too_long is None:
+            raise ValueError(f"line {i + 1} {problem}")
+        on_too_long(i + 1, problem)
+    return lengths <= limit

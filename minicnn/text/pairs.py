@@ -28,17 +28,31 @@ log = logging.getLogger("minicnn")
 
 
 def read_pairs(
-    corpus: Corpus, encoding: str = "utf-8", columns: Columns = None, header: bool = False
+    corpus: Corpus,
+    encoding: str = "utf-8",
+    columns: Columns = None,
+    header: bool = False,
+    cleaned: bool = True,
 ) -> list[Pair]:
-    """Cleaned (source, target) pairs, one for each row, even where a side is empty.
+    """(source, target) pairs, one for each row, even where a side is empty.
 
     `corpus` is a source file and a target file, one table, or a list of pairs. `columns` picks two
     of a table's, by name or by number from 1: "de,en" or (2, 4). A table's header is left out. It
     has one if `header` says so, if `columns` has a name, or if its first row reads like one.
+    Each side goes through `clean`; with `cleaned=False` its accents stay as they are spelt.
     """
+    tidy = clean if cleaned else _spaced
+    return [(tidy(a), tidy(b)) for a, b in _pairs(corpus, encoding, columns, header)]
+
+
+def _spaced(text: str) -> str:
+    return " ".join(text.replace("\ufeff", "").split())
+
+
+def _pairs(corpus: Corpus, encoding: str, columns: Columns, header: bool) -> list[Pair]:
     paths: Any = [corpus] if isinstance(corpus, (str, os.PathLike)) else list(corpus)
     if all(isinstance(item, (tuple, list)) for item in paths):
-        return [(clean(source), clean(target)) for source, target in paths]
+        return paths
     if len(paths) == 1:
         return _from_table(paths[0], encoding, _wanted(columns), header)
     if len(paths) != 2:
@@ -57,7 +71,7 @@ def _one_side(path: File, encoding: str) -> list[str]:
     mark = ({".tsv": "\t", ".csv": "[,;]"} | dict.fromkeys(JSON_SUFFIXES, "{")).get(suffix(path))
     if mark and any(lines) and all(re.search(mark, line) for line in lines if line.strip()):
         raise ValueError(f"{path} is a table: give one table, or two files of plain lines")
-    return list(map(clean, lines))
+    return list(map(_spaced, lines))
 
 
 def _wanted(columns: Columns) -> list[str]:
@@ -110,14 +124,14 @@ def _cell(value: Any) -> str | None:
     """None for what JSON may hold in place of text: a list, an object, or no such key."""
     if isinstance(value, bool):
         return json.dumps(value)
-    return clean(value or "") if isinstance(value, str | None) else None
+    return _spaced(value or "") if isinstance(value, str | None) else None
 
 
 def _find(path: File, name: str, first: list[str], width: int) -> int:
     if name.isdecimal() and 1 <= int(name) <= max(width, len(first)):
         return int(name) - 1
     found = [i for i, cell in enumerate(first) if cell == name]
-    found = found or [i for i, cell in enumerate(first) if cell.lower() == name.lower()]
+    found = found or [i for i, cell in enumerate(first) if clean(cell).lower() == name.lower()]
     if len(found) != 1:
         count = "more than one" if found else "no"
         raise ValueError(f"{path} has {count} column {name!r} for --columns{_shown(first)}")

@@ -2,14 +2,16 @@
 
 import io
 import json
+import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 from ..ids import BOS, EOS, PAD, UNK
 from .corpus import clean
 
 RESERVED = ("", "", "", "<unk>")  # how they are printed
+BAR = "▅"  # sentencepiece's own mark for an unknown character: it skips a line that has one
 
 
 class Words:
@@ -39,8 +41,17 @@ class Words:
     def encode(self, line: str) -> list[int]:
         return [self.ids.get(token, UNK) for token in self.split(line)]
 
-    def decode(self, ids: Sequence[int]) -> str:
-        return self.separator.join(self.tokens[i] for i in ids if i >= UNK)
+    def decode(self, ids: Sequence[int], unknown: Iterable[str] = ()) -> str:
+        """The words of `unknown`, while they last, stand in turn for the unknown ids."""
+        stand_ins = iter(unknown)
+        return "".join(
+            next(stand_ins, RESERVED[UNK]) + self.separator if i == UNK else self.written(i)
+            for i in ids
+            if i >= UNK
+        ).removesuffix(self.separator)
+
+    def written(self, i: int) -> str:
+        return self.tokens[i] + self.separator
 
     def labels(self, ids: Sequence[int]) -> list[str]:
         return [self.tokens[i] for i in ids]
@@ -49,11 +60,38 @@ class Words:
         return json.dumps(self.tokens[len(RESERVED) :], ensure_ascii=False, indent=0).encode()
 
     @classmethod
-    def from_bytes(cls, stored: bytes) -> Self:
-        tokens = json.loads(stored)
+    def from_bytes(cls, stored: bytes) -> "Words":
+        kind, tokens = cls, json.loads(stored)
+        if isinstance(tokens, dict) and tokens.keys() == {"fairseq"}:
+            kind, tokens = FairseqWords, tokens["fairseq"]
         if not isinstance(tokens, list) or not all(isinstance(token, str) for token in tokens):
             raise ValueError("it is not a list of tokens")
-        return cls(tokens)
+        return kind(tokens)
+
+
+class FairseqWords(Words):
+    """A dictionary of fairseq's. Each entry keeps its spelling, and `x@@` joins the next token."""
+
+    def __init__(self, tokens: Sequence[str]) -> None:
+        super().__init__(tokens)
+        # A spelling that it lacks reads as the first, and so most frequent, that looks the same.
+        self.alike = {clean(token): i for token, i in reversed(self.ids.items())}
+
+    def encode(self, line: str) -> list[int]:
+        tokens = line.removeprefix("\ufeff").split()
+        return [self.ids.get(token) or self.alike.get(clean(token), UNK) for token in tokens]
+
+    def written(self, i: int) -> str:
+        token = self.tokens[i]
+        return token[:-2] if token[1:].endswith("@@") else token + " "
+
+    def merged(self, line: str) -> str:
+        """A line as `decode` would write it, but with its unknown words."""
+        ids = self.encode(line)
+        return self.decode(ids, (token for token, i in zip(line.split(), ids) if i == UNK))
+
+    def to_bytes(self) -> bytes:
+        return b'{"fairseq": ' + super().to_bytes() + b"}"
 
 
 class Chars(Words):
@@ -67,7 +105,7 @@ class Chars(Words):
 
 
 class Subwords:
-    """Byte-pair encoding by sentencepiece, with at most `size` pieces."""
+    """Byte-pair encoding by sentencepiece: `size` pieces at most, but one for each character."""
 
     kind, suffix = "subwords", ".model"
 
@@ -82,12 +120,21 @@ class Subwords:
         import sentencepiece
 
         stored = io.BytesIO()
-        alphabet = set().union(*map(clean, lines))
+        alphabet = set().union(*map(clean, lines)) - {" ", "▁"}
+        if not alphabet - {BAR}:
+            raise ValueError("there is no text to learn subwords from: try --tokenizer chars")
+        if (least := len(RESERVED) + len(alphabet) + 1) > size:  # 1 for the space
+            logging.getLogger("minicnn").warning(
+                f"{len(alphabet):,} characters need {least:,} subwords: that many are used, each a "
+                f"single character. Raise --subwords above it, from {size:,}, for longer ones"
+            )
+        texts = (clean(line).replace(BAR, " ") for line in lines)
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=(clean(line)[:10_000] for line in lines),
+            sentence_iterator=(t[i : i + 10_000] for t in texts for i in range(0, len(t), 10_000)),
             model_writer=stored,
             model_type="bpe",
-            vocab_size=max(size, len(alphabet) + len(RESERVED) + 1),
+            vocab_size=max(size, least),
+            user_defined_symbols=list(alphabet & {BAR}),
             hard_vocab_limit=False,
             character_coverage=1.0,
             normalization_rule_name="identity",

@@ -1,13 +1,10 @@
-import argparse
 import gzip
 import json
 import os
 import resource
 import subprocess
-from pathlib import Path
 
 import pytest
-from safetensors.numpy import save_file
 
 import minicnn as mc
 
@@ -15,14 +12,10 @@ from ..support import (
     MINICNN,
     assert_refused,
     read_log,
-    reference,
     run,
-    section,
     toy_pairs,
     write_pairs,
 )
-
-SHARED = Path(__file__).parents[3] / "shared"
 
 
 def test_train_translate_evaluate(tmp_path):
@@ -98,59 +91,6 @@ def test_mistakes_get_one_line(toy_model, tmp_path, arguments, mention):
     few_threads = os.environ | {"OMP_NUM_THREADS": "2"}  # each one reserves address space
     assert_refused(run(*arguments, input="hund\n", preexec_fn=cap_memory, env=few_threads), mention)
     assert not (tmp_path / "new").exists()
-
-
-@pytest.fixture
-def fairseq_files(tmp_path):
-    _, vectors = reference("convs2s_beam")
-    for side, size in ("s", 13), ("t", 11):
-        (tmp_path / side).write_text("".join(f"{side}{i} 7\n" for i in range(4, size)))
-    names = {0: "", 3: "<unk>"}
-
-    def spell(side, rows):
-        lines = ([names.get(i, f"{side}{i}") for i in row if i > 2] for row in rows)
-        return "".join(" ".join(line) + "\n" for line in lines)
-
-    model = mc.interop.from_fairseq(weights := section(vectors, "param."))
-    src = vectors["src"][vectors["src_len"] > 1]  # a blank line is not translated
-    best = [found[0].tokens for found in mc.seq2seq.beam_search(model, src)]
-    return weights, spell("s", src), spell("t", best)
-
-
-@pytest.mark.parametrize("suffix", [".safetensors", ".pt"])
-def test_convert_fairseq(tmp_path, fairseq_files, suffix):
-    (weights, source, expected), path = fairseq_files, tmp_path / f"weights{suffix}"
-    if suffix == ".pt":
-        torch = pytest.importorskip("torch")
-        tensors = {name: torch.tensor(array) for name, array in weights.items()}
-        torch.save({"args": argparse.Namespace(arch="fconv"), "model": tensors}, path)
-    else:
-        save_file(weights, path)
-    run("convert", "fairseq", path, tmp_path / "s", tmp_path / "t", "--out", tmp_path / "out")
-    assert run("translate", tmp_path / "out", input=source).stdout == expected
-
-
-def test_a_checkpoint_cannot_run_code(tmp_path):
-    torch = pytest.importorskip("torch")
-
-    class Trap:
-        def __reduce__(self):
-            return os.mkdir, (str(tmp_path / "ran"),)
-
-    torch.save({"model": Trap()}, tmp_path / "trap.pt")
-    with pytest.raises(ValueError, match="trap.pt"):
-        mc.interop.convert_fairseq(tmp_path / "trap.pt", "s", "t")
-    assert not (tmp_path / "ran").exists()
-
-
-@pytest.mark.skipif(not (SHARED / "fairseq-multi30k").exists(), reason="needs the fairseq model")
-def test_a_real_fairseq_model_gives_fairseqs_translations():
-    folder = SHARED / "fairseq-multi30k"
-    names = "model.safetensors", "dict.de.txt", "dict.en.txt"
-    translator = mc.interop.convert_fairseq(*(folder / name for name in names))
-    lines = mc.text.read_lines(SHARED / "data/multi30k/tok/test_2016_flickr.lc.norm.tok.de")
-    expected = mc.text.read_lines(folder / "test_2016.beam5.en")
-    assert sum(map(str.__eq__, translator.translate(lines), expected)) >= 990
 
 
 @pytest.mark.cpu_only

@@ -61,3 +61,28 @@ def test_generation_stops_at_the_models_last_position():
     model = mc.interop.from_fairseq(section(VECTORS, "param."))
     model.decoder.fc3.bias.data = np.where(np.arange(11) == EOS, -1e9, 0)
     assert {len(h.tokens) for row in beam_search(model, VECTORS["src"], 2) for h in row} == {12}
+
+
+def test_search_goes_on_while_a_live_hypothesis_leads():
+    """The model is sure of nine words and then EOS, but EOS is its second choice throughout."""
+    model = mc.interop.from_fairseq(section(VECTORS, "param."))
+
+    def decoder(prev, source, cache):
+        logits = np.zeros((len(prev), 1, 11))
+        logits[:, 0, [7, EOS]] = (9, 5) if cache.position < 9 else (0, 9)
+        cache.position += 1
+        return mc.tensor(logits), {}
+
+    model.decoder.forward = decoder
+    for beam in 1, 2, 5:
+        assert beam_search(model, VECTORS["src"][:1], beam)[0][0].tokens == [7] * 9 + [EOS]
+
+
+def test_an_ensemble_averages_probabilities():
+    first = mc.interop.from_fairseq(section(VECTORS, "param."))
+    layers = {"encoder_layers": ((4, 3),), "decoder_layers": ((4, 2),)}
+    models = first, mc.models.ConvS2S(13, 11, embed_dim=4, **layers).to(dtype=np.float64).eval()
+    for src, found in zip(VECTORS["src"], beam_search(models, VECTORS["src"][:3], 3, max_len=5)):
+        for tokens, score in found:
+            p = np.mean([np.exp(log_probabilities(each, src, tokens)) for each in models], axis=0)
+            assert_close(score, np.log(p).mean())

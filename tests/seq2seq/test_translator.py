@@ -36,7 +36,7 @@ def test_a_long_line_is_an_error_with_its_number(toy_model):
 
 def test_references_are_scored_as_written(toy_model):
     scores = mc.Translator.load(toy_model).evaluate(
-        [("hund", "dog"), ("", ""), ("hund", "Hündchen")]
+        [("hund", "dog"), ("", ""), ("katze", "Kätzchen")]
     )
     assert scores["exact_match"] == 50
     assert score(["a b c <unk>"], ["a b c zebra"])["exact_match"] == 0

@@ -105,3 +105,13 @@ def test_the_cmudict_split():
     train, valid, test = cmudict()
     assert len(test) == 12_355 and not test.keys() & (train.keys() | valid.keys())
     assert (train | valid | test)["read"] == ["R EH D", "R IY D"]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [["a▅b c", "▅"], ["x" * 10_001 + "y"], ["".join(map(chr, range(0x4E00, 0x4F00)))]],
+    ids=["sentencepiece's own mark", "long line", "large alphabet"],
+)
+def test_subwords_know_every_character_of_their_text(lines):
+    tokenizer = text.Subwords.learn(lines, min_count=1, size=20)
+    assert [tokenizer.decode(tokenizer.encode(line)) for line in lines] == lines

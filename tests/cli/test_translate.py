@@ -1,0 +1,68 @@
+import json
+import os
+import resource
+import subprocess
+import sys
+
+import pytest
+
+from minicnn.cli import main
+
+from ..support import MINICNN
+
+
+def call(capsys, *arguments):
+    with pytest.raises(SystemExit) as ended:
+        main(list(map(str, arguments)))
+    return ended.value.code or 0, *capsys.readouterr()
+
+
+def test_n_best_score_and_evaluate_agree(toy_model, tmp_path, capsys):
+    (lines := tmp_path / "in").write_text("ein hund\n\n")
+    options = "--ensemble", toy_model, "--len-penalty", 1.2, "--n-best", 3, "--json"
+    _, out, errors = call(capsys, "translate", toy_model, lines, *options)
+    found, blank = (json.loads(line)["translations"] for line in out.splitlines())
+    assert (len(found), found[0]["text"], blank, errors) == (3, "a dog", [], "")
+
+    table = tmp_path / "a.csv"
+    table.write_text(f"id;en;de\n1;a dog;ein hund\n;;\n2;{'a ' * 40};ein\n3;a cat;ein hund\n")
+    status, out, errors = call(capsys, "score", toy_model, table, "--columns", "de,en")
+    right, empty, too_long, wrong = out.splitlines()
+    assert float(wrong) < float(right) == pytest.approx(found[0]["log_prob"], abs=1e-4)
+    assert (status, empty, too_long) == (1, "", "") and "has 40 tokens" in errors
+    scores = json.loads(call(capsys, "evaluate", toy_model, table, "--columns=3,2", "--json")[1])
+    assert scores["exact_match"] == 50 and "tok:13a" in scores["signature"]
+
+
+def test_unknown_input_is_counted(toy_model, tmp_path, capsys):
+    (lines := tmp_path / "in").write_text("ein hund\n" * 9 + "KATZE\n")
+    status, _, errors = call(capsys, "translate", toy_model, lines)
+    assert status == 0 and "1 of 19 input tokens" in errors and "line 10" in errors
+
+
+def test_the_input_cannot_be_the_output(toy_model, tmp_path, capsys, monkeypatch):
+    (lines := tmp_path / "in").write_text("hund\n")
+    with lines.open("a") as appended, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", appended)
+        assert "also the output" in call(capsys, "translate", toy_model, lines)[0]
+    assert lines.read_text() == "hund\n"
+
+
+@pytest.mark.cpu_only
+def test_lost_results_are_a_failure_and_lost_remarks_are_not(toy_model, tmp_path):
+    def translate(lines, **options):
+        unbuffered = os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+        command = [*MINICNN, "translate", toy_model]
+        return subprocess.run(command, input=lines, env=unbuffered, timeout=60, **options)
+
+    def fill_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10, 10))
+
+    with (tmp_path / "out").open("wb") as out:
+        cut = translate(b"hund\n" * 9, stdout=out, stderr=subprocess.PIPE, preexec_fn=fill_disk)
+    assert (cut.returncode, cut.stderr) == (1, b"minicnn: standard output: File too large\n")
+    reader, writer = os.pipe()
+    os.close(reader)
+    unheard = translate(b"KATZE\nhund\n", stdout=subprocess.PIPE, stderr=writer)
+    os.close(writer)
+    assert unheard.returncode == 0 and unheard.stdout.endswith(b"\ndog\n")
