@@ -146,7 +146,7 @@ class Run:
             checkpoint.end_log(self.folder, self.progress.step, record)
         measures = ", ".join(f"{name} {value:.4g}" for name, value in result.items())
         kept = "these weights" if best else "earlier weights, which were better"
-        log.info(f"validation at step {self.progress.step}: {measures}. The model has {kept}")
+        log.info(f"validation at step {self.progress.step}: {measures}; {self.folder} has {kept}")
 
     def candidate(self) -> Arrays:
         """The weights that are validated, and kept if they are the best."""

@@ -135,6 +135,14 @@ def test_launchers_are_recognised(monkeypatch, variables, launched):
             ranks.count()
 
 
+def test_ranks_with_other_options_are_not_joined(tmp_path, monkeypatch):
+    requests = []
+    monkeypatch.setattr(ranks, "gather", lambda value: requests.append(value) or [requests[0]])
+    train(tmp_path, 0)
+    with pytest.raises(ValueError, match="their options or data differ"):
+        train(tmp_path, 0, lr=0.5)
+
+
 def test_mpi4py_without_a_library_is_one_line(tmp_path, monkeypatch):
     (tmp_path / "mpi4py.py").write_text("raise RuntimeError('cannot load MPI library\\nlibmpi.so')")
     monkeypatch.syspath_prepend(tmp_path)
