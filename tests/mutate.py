@@ -31,7 +31,7 @@ MASKS = [  # file, the code, its mutant
     ("ops/tree.py", "logit.real > 0", "logit.real >= 0"),
     ("models/convs2s.py", "convolution(self.drop(x), mask)", "convolution(self.drop(x))"),
     ("models/convs2s.py", "[:, x.shape[1] :]", "[:, : kernel - 1]"),
-    ("models/ultrafastbert.py", "if mask is None else mask", "if True else mask"),
+    ("models/ultrafastbert.py", "ids if mask is None else mask", "0 * np.asarray(ids) + 99"),
 ]
 
 

@@ -20,8 +20,7 @@ RUNS = [  # the command line, something that it prints, and how many times
     ("soft_routing.py", "\n", 3),
     ("cpu_or_gpu.py", "step 100  loss 0.", 1),
     ("translate_raw_text.py data/multi30k/raw 2", "bleu", 1),
-    ("masked_language_model.py --steps 20", "] ", 6),
-    ("masked_language_model.py --steps 2 --compare", "±", 6),
+    ("next_character.py --steps 2 --width 16", "trees ", 3),
     ("ablations.py --steps 2 --seeds 1 --every 400", " to ", 9),
 ]
 

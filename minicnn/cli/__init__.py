@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..backend import DeviceError
-from . import check, convert, train, translate
+from . import bert, check, convert, train, translate
 from .options import Commands, Parser
 from .streams import set_up_streams
 
-GROUPS = train, translate, convert, check  # `convert` comes before the files that add origins to it
+GROUPS = train, translate, convert, bert, check  # `convert` comes before those that add origins
 
 
 def parser() -> Parser:
@@ -40,6 +40,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         status = "minicnn: " + (
             f"{error.filename}: {error.strerror}" if error.filename else str(error)
         )
-    except (ValueError, MemoryError, FloatingPointError, DeviceError) as error:
+    except (ValueError, ImportError, MemoryError, FloatingPointError, DeviceError) as error:
         status = f"minicnn: {str(error) or 'out of memory'}"
     sys.exit(status)

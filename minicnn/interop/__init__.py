@@ -1,4 +1,5 @@
-"""Models from the weights that the authors' code saves."""
+"""Models from the files of other programs."""
 
+from .bert import convert_bert, load_bert
 from .fairseq import convert_fairseq, from_fairseq
 from .ultrafastbert import from_ultrafastbert, load_ultrafastbert

@@ -79,5 +79,9 @@ def _blank_model(config: Mapping[str, Any]) -> UltraFastBERT:
             trees=arch["intermed_size"],
             depth=arch["intermed_depth"] + 1,
             dropout=arch["hidden_dropout_prob"],
+            attention_dropout=arch["attention"].get("dropout_prob"),
+            embedding_dropout=arch["embedding"].get("dropout_prob"),
+            positions=arch["embedding"].get("max_seq_length", 128),
+            padding=arch["embedding"].get("pad_token_id") or 0,
             norm_eps=float(arch["norm_eps"]),
         )

@@ -1,4 +1,4 @@
 """The two published models."""
 
 from .convs2s import ConvS2S, ConvS2SConfig
-from .ultrafastbert import UltraFastBERT
+from .ultrafastbert import BertConfig, UltraFastBERT

@@ -22,10 +22,36 @@ def test_outputs_match_the_authors(dtype, atol):
         logits = model(IDS, MASK)
     assert logits.dtype == dtype and len(routings) == 2
     assert_close(logits, VECTORS["logits"], atol)
-    assert_close(model(IDS), VECTORS["logits_no_mask"], atol)
+    assert_close(model(IDS, np.ones_like(IDS)), VECTORS["logits_no_mask"], atol)
     assert_close(model.encode(IDS, MASK), VECTORS["hidden_final"], atol)
     for layer, routing in enumerate(routings):
         assert_same(routing.nodes, VECTORS[f"nodes.{layer}"].reshape(-1, 1, 4))
+
+
+def test_without_a_mask_padding_is_not_attended_to():
+    model = mc.interop.from_ultrafastbert(WEIGHTS, SETTINGS["config"])
+    assert not MASK.all()
+    assert_close(model(IDS), VECTORS["logits"])
+    assert_close(model.loss(IDS, VECTORS["labels"]), VECTORS["loss"])
+
+
+@pytest.mark.parametrize("where", ["nowhere", "attention", "embedding", "hidden"])
+def test_each_dropout_rate_of_a_configuration_counts(where):
+    arch = (config := copy.deepcopy(SETTINGS["config"]))["arch"]
+    arch["hidden_dropout_prob"] = 0.5 * (where == "hidden")
+    for part in "attention", "embedding":
+        arch[part]["dropout_prob"] = 0.5 * (where == part)
+    logits = mc.interop.from_ultrafastbert(WEIGHTS, config).train()(IDS, MASK)
+    assert np.allclose(logits.numpy(), VECTORS["logits"]) == (where == "nowhere")
+
+
+def test_the_classic_model_passes_the_checks_and_has_a_last_position():
+    model = mc.models.UltraFastBERT(9, 4, 1, 2, 2, 2, classic=True, positions=4, init_std=0.5)
+    ids = np.array([[3, 4, 5, 6], [7, 8, 0, 0]])
+    assert mc.gradcheck(lambda: model.loss(ids, ids))
+    assert_close(model.eval()(ids)[1, :2], model(ids[1:, :2])[0], 1e-5)
+    with pytest.raises(ValueError, match="5 tokens are more than the model's 4 positions"):
+        model(np.ones((1, 5), int))
 
 
 def test_gradients_match_the_authors(kernels):
