@@ -37,5 +37,5 @@ def set_up_streams() -> None:
         sys.stdout = io.TextIOWrapper(results, "utf-8", line_buffering=os.isatty(1))
     if sys.stderr is sys.__stderr__:
         remarks = _Remarks(2, "w", closefd=False)
-        encoding = sys.stderr and sys.stderr.encoding
+        encoding = getattr(sys.stderr, "encoding", None)
         sys.stderr = io.TextIOWrapper(remarks, encoding, "backslashreplace", write_through=True)

@@ -40,7 +40,7 @@ def from_fairseq(weights: Mapping[str, Array]) -> ConvS2S:
         for i, (_, inputs, outputs) in enumerate(kernels):
             # A residual from the layer before is projected exactly where the width changes.
             expected = () if outputs == 2 * inputs else (outputs // 2, inputs)
-            if np.shape(arrays.get(f"{side}.projections.{i}.weight_v")) != expected:
+            if getattr(arrays.get(f"{side}.projections.{i}.weight_v"), "shape", ()) != expected:
                 raise ValueError(f"{SKIPS} ({side} layer {i + 1} has one)")
             _norm_by_output(arrays, f"{side}.convolutions.{i}")
         return tuple((outputs // 2, kernel) for kernel, _, outputs in kernels)

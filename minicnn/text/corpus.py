@@ -14,7 +14,7 @@ File: TypeAlias = str | os.PathLike[str]
 MAX_LINE = 1_000_000  # characters
 BLOCK_BYTES = 1 << 18
 # How files begin that are often taken for text. This only words the refusal.
-NOT_TEXT = {
+NOT_TEXT: dict[bytes | tuple[bytes, ...], str] = {
     b"PK\3\4": "a zip archive, as .xlsx files also are: unpack it, or save it as .csv",
     (b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "compressed, but not by gzip: unpack it",
     (b"PAR1", b"\xd0\xcf\x11\xe0"): "a Parquet or .xls file: save it as .csv",
