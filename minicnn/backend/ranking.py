@@ -3,8 +3,10 @@
 from ..ids import EOS, PAD
 from .arrays import Array, array_module, device_of, to_device
 
+Ranking = tuple[Array, Array, Array]
 
-def best_continuations(logits: Array, totals: Array, k: int) -> tuple[Array, Array, Array]:
+
+def best_continuations(logits: Array, totals: Array, k: int) -> Ranking:
     """Add each token's log-probability to the total of its hypothesis, and keep the best.
 
     logits is (sentences, live, V), on any device. totals is (sentences, live) and k ≤ live · V.

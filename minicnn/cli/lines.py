@@ -16,6 +16,8 @@ from ..training import progress_bar
 class Report:
     """Tells on stderr how far the work is, and which lines got no answer."""
 
+    unit = "line"
+
     def __init__(self, title: str, total: int | None = None, hidden: bool = False) -> None:
         self.bar = progress_bar(title, total=total, unit=" lines", delay=1, disable=hidden)
         self.lines_before, self.failed = 0, False
@@ -26,7 +28,8 @@ class Report:
     def left_blank(self, number: int, problem: str) -> None:
         """`number` counts from 1 among the lines at hand."""
         self.failed = True
-        print(f"minicnn: line {self.lines_before + number} {problem}: left blank", file=sys.stderr)
+        place = f"{self.unit} {self.lines_before + number}"
+        print(f"minicnn: {place} {problem}: left blank", file=sys.stderr)
 
 
 def answer_lines(

@@ -101,6 +101,8 @@ def on_pairs(
     translator, options = load(**options)
     loaded = read_pairs(pairs, encoding, columns, cleaned=False)
     report = Report(title, len(loaded))
+    if len(pairs) == 1:
+        report.unit = "pair"  # a table may have a header, and rows of several lines
     tell_unknown(translator, [source for source, _ in loaded], report)
     with report.bar:
         result = method(
@@ -131,6 +133,7 @@ def tell_unknown(translator: Translator, lines: list[str], report: Report) -> No
     unknown, tokens = sum(map(sum, rows)), sum(map(len, rows))
     mostly = [n for n, row in enumerate(rows, report.lines_before + 1) if 2 * sum(row) > len(row)]
     if mostly or unknown > 0.2 * tokens:
-        where = f"; lines mostly so: {len(mostly):,}, from line {mostly[0]}" if mostly else ""
         share = f"{unknown:,} of {tokens:,} input tokens ({unknown / tokens:.0%})"
+        where = f", most of {report.unit} {mostly[0]}" if mostly else ""
+        where += f" and of {len(mostly) - 1:,} more" * (len(mostly) > 1)
         print(f"minicnn: unknown to this model: {share}{where}", file=sys.stderr)

@@ -11,6 +11,8 @@ from ..models import ConvS2S
 from ..text import PAD, Batch
 from .search import mixed
 
+BATCH_TOKENS = 1000
+
 
 @no_grad()
 def log_probabilities(models: Sequence[ConvS2S], batch: Batch) -> Array:
@@ -25,10 +27,3 @@ def attention(model: ConvS2S, batch: Batch) -> dict[int, Array]:
     """Each attending layer's weights: (pairs, target, source)."""
     _, weights = model.decoder(batch.prev, model.encoder(batch.src))
     return {layer: to_device(a, "cpu") for layer, a in weights.items()}
-
-
-def most_attended(models: Sequence[ConvS2S], batch: Batch) -> Array:
-    """For each target token, the source token with the most weight over all layers, EOS aside."""
-    weights = np.sum([a for model in models for a in attention(model, batch).values()], axis=0)
-    before_eos = batch.src[:, None, 1:] != PAD
-    return np.where(before_eos, weights[:, :, :-1], -1).argmax(axis=2)

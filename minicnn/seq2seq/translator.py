@@ -1,6 +1,5 @@
 """A model with its tokenisers: text in, text out, and the folder that stores them."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -12,9 +11,7 @@ from ..backend import Array, default_device, parallel_map, thread_count
 from ..models import ConvS2S
 from ..text import (
     EOS,
-    UNK,
     Batch,
-    Chars,
     Columns,
     Corpus,
     FairseqWords,
@@ -27,11 +24,11 @@ from ..text import (
     read_pairs,
 )
 from . import forced, storage
+from .copying import copied_words
 from .scoring import Scores, score
 from .search import beam_search, check_search
 
 BATCH_ROWS = 400  # hypotheses searched at a time: enough for fast products, few enough for cache
-BATCH_TOKENS = 1000  # given tokens scored at a time
 OnTooLong: TypeAlias = Callable[[int, str], None] | None
 OnProgress: TypeAlias = Callable[[int], Any] | None
 
@@ -61,7 +58,7 @@ class Translator:
     def encode(self, line: str) -> list[int]:
         return self.source.encode(line.lower() if self.lowercase_source else line)
 
-    def turn(self, target: list[int]) -> list[int]:
+    def turn(self, target: list[Any]) -> list[Any]:
         """From reading order to the order in which the model writes, or back."""
         return target[::-1] if self.reverse_target else target
 
@@ -132,11 +129,9 @@ class Translator:
         loaded, models = read_pairs(pairs, encoding, columns, cleaned=False), self._models(ensemble)
         src = Sentences(self.encode(source) for source, _ in loaded)
         tgt = Sentences(self.turn(self.target.encode(target)) for _, target in loaded)
-        limits = np.min(
-            [(m.config.max_source_length, m.config.max_target_length) for m in models], 0
-        )
-        fits = _fitting(src.lengths, limits[0], on_too_long)
-        fits &= _fitting(tgt.lengths * fits, limits[1], on_too_long)
+        fits = _fitting(src.lengths, min(m.config.max_source_length for m in models), on_too_long)
+        limit = min(m.config.max_target_length for m in models)
+        fits &= _fitting(tgt.lengths * fits, limit, on_too_long)
         wanted = np.flatnonzero(fits & (src.lengths + tgt.lengths > 2))
         results: dict[int, float] = {}
 
@@ -147,7 +142,7 @@ class Translator:
             if progress:
                 progress(len(chosen))
 
-        batches = by_length(src.lengths[wanted], tgt.lengths[wanted], BATCH_TOKENS)
+        batches = by_length(src.lengths[wanted], tgt.lengths[wanted], forced.BATCH_TOKENS)
         parallel_map(score_batch, batches, worthwhile=self.model.device == "cpu")
         return [results.get(i) for i in range(len(loaded))]
 
@@ -164,13 +159,14 @@ class Translator:
         Rows with the same source are several references for one translation.
         """
         loaded = read_pairs(pairs, encoding, columns, cleaned=False)
-        merge = self.target.merged if isinstance(self.target, FairseqWords) else str
+        if isinstance(self.target, FairseqWords):
+            loaded = [(a, " ".join(map("".join, self.target.words(b)))) for a, b in loaded]
         first_rows: dict[str, int] = {}
         references: dict[int, list[str]] = {}
         for row, (source, target) in enumerate(loaded):
             if source or target:  # a blank line is not a pair
                 first = first_rows.setdefault(clean(source), row) if source else row
-                references.setdefault(first, []).append(merge(target))
+                references.setdefault(first, []).append(target)
         sources = [source if row in references else "" for row, (source, _) in enumerate(loaded)]
         translations = self.translate(sources, **options)
         return score([translations[row] for row in references], [*references.values()], tokenize)
@@ -198,42 +194,21 @@ class Translator:
             for side in storage.SIDES:
                 ours, theirs = getattr(self, side), getattr(other, side)
                 if (ours.kind, _labels(ours)) != (theirs.kind, _labels(theirs)):
-                    raise ValueError(
-                        f"the models of an ensemble have different {side} vocabularies"
-                    )
+                    raise ValueError(f"an ensemble's {side} vocabularies differ")
             for name in "lowercase_source", "reverse_target":
                 if getattr(self, name) != getattr(other, name):
                     raise ValueError(f"the models of an ensemble differ in {name}")
         return [each.model.eval() for each in (self, *ensemble)]
 
-    def _texts(self, models: list[ConvS2S], results: list[tuple[str, list[int]]]) -> list[str]:
+    def _texts(self, models: list[ConvS2S], pairs: list[tuple[str, list[int]]]) -> list[str]:
         """The text of each (source line, ids as the model wrote them)."""
-        texts = [self.target.decode(self.turn(ids)).strip() for _, ids in results]
-        if self.replace_unknown and isinstance(self.target, Words):
-            rows = np.flatnonzero([UNK in ids for _, ids in results])
-            src = Sentences(self.encode(results[row][0]) for row in rows)
-            tgt = Sentences(results[row][1] for row in rows)
-            for batch in by_length(src.lengths, tgt.lengths, BATCH_TOKENS):
-                looks = forced.most_attended(models, Batch(src.padded(batch), tgt.padded(batch)))
-                for row, places in zip(rows[batch], looks.tolist()):
-                    line, ids = results[row]
-                    words = self._words(line)
-                    copies = [
-                        words[at]
-                        for at, i in zip(self.turn(places[: len(ids)]), self.turn(ids))
-                        if i == UNK
-                    ]
-                    texts[row] = self.target.decode(self.turn(ids), copies).strip()
-        return texts
-
-    def _words(self, line: str) -> list[str]:
-        """For each token of a source line, the word that it is part of, as the user wrote it."""
-        if isinstance(self.source, Chars):
-            return [char for char in clean(line) for _ in self.encode(char) or " "]
-        if isinstance(self.source, FairseqWords):
-            units = re.findall(r"(?:\S+@@\s+)*\S+", line.removeprefix("\ufeff"))
-            return [self.source.merged(unit) for unit in units for _ in unit.split()]
-        return [word for word in clean(line).split() for _ in self.encode(word)]
+        if not (self.replace_unknown and isinstance(self.target, Words)):
+            return [self.target.decode(self.turn(ids)).strip() for _, ids in pairs]
+        copies = copied_words(models, self.source, self.encode, pairs)
+        return [
+            self.target.decode(self.turn(ids), self.turn(words)).strip()
+            for (_, ids), words in zip(pairs, copies)
+        ]
 
     def contents(self) -> training.Contents:
         return storage.contents(**{field.name: getattr(self, field.name) for field in fields(self)})

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Sequence
 from typing import Any, TypeAlias
+from unicodedata import normalize
 
 from .corpus import File, clean, read_lines
 from .tables import JSON_SUFFIXES, Rows, read_rows, suffix, usual_width
@@ -41,8 +42,8 @@ def read_pairs(
     has one if `header` says so, if `columns` has a name, or if its first row reads like one.
     Each side goes through `clean`; with `cleaned=False` its accents stay as they are spelt.
     """
-    tidy = clean if cleaned else _spaced
-    return [(tidy(a), tidy(b)) for a, b in _pairs(corpus, encoding, columns, header)]
+    pairs = _pairs(corpus, encoding, columns, header)
+    return [(normalize("NFC", a), normalize("NFC", b)) for a, b in pairs] if cleaned else pairs
 
 
 def _spaced(text: str) -> str:
@@ -52,7 +53,7 @@ def _spaced(text: str) -> str:
 def _pairs(corpus: Corpus, encoding: str, columns: Columns, header: bool) -> list[Pair]:
     paths: Any = [corpus] if isinstance(corpus, (str, os.PathLike)) else list(corpus)
     if all(isinstance(item, (tuple, list)) for item in paths):
-        return paths
+        return [(_spaced(source), _spaced(target)) for source, target in paths]
     if len(paths) == 1:
         return _from_table(paths[0], encoding, _wanted(columns), header)
     if len(paths) != 2:
@@ -122,9 +123,9 @@ def _from_table(path: File, encoding: str, wanted: list[str], header: bool) -> l
 
 def _cell(value: Any) -> str | None:
     """None for what JSON may hold in place of text: a list, an object, or no such key."""
-    if isinstance(value, bool):
-        return json.dumps(value)
-    return _spaced(value or "") if isinstance(value, str | None) else None
+    if isinstance(value, str):
+        return _spaced(value)
+    return json.dumps(value) if isinstance(value, bool) else "" if value is None else None
 
 
 def _find(path: File, name: str, first: list[str], width: int) -> int:

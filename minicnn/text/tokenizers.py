@@ -76,22 +76,34 @@ class FairseqWords(Words):
         super().__init__(tokens)
         # A spelling that it lacks reads as the first, and so most frequent, that looks the same.
         self.alike = {clean(token): i for token, i in reversed(self.ids.items())}
+        self.has_pieces = any(map(_joins, tokens))
+
+    @staticmethod
+    def split(line: str) -> Sequence[str]:
+        return line.removeprefix("\ufeff").split()
 
     def encode(self, line: str) -> list[int]:
-        tokens = line.removeprefix("\ufeff").split()
-        return [self.ids.get(token) or self.alike.get(clean(token), UNK) for token in tokens]
+        return [self.ids.get(t) or self.alike.get(clean(t), UNK) for t in self.split(line)]
 
     def written(self, i: int) -> str:
         token = self.tokens[i]
-        return token[:-2] if token[1:].endswith("@@") else token + " "
+        return token[:-2] if _joins(token) else token + " "
 
-    def merged(self, line: str) -> str:
-        """A line as `decode` would write it, but with its unknown words."""
-        ids = self.encode(line)
-        return self.decode(ids, (token for token, i in zip(line.split(), ids) if i == UNK))
+    def words(self, line: str) -> list[list[str]]:
+        """The tokens of each word of a line, without the `@@` that join them."""
+        words: list[list[str]] = [[]]
+        for token in self.split(line):
+            joins = self.has_pieces and _joins(token)
+            words[-1].append(token[:-2] if joins else token)
+            words += [] if joins else [[]]
+        return [word for word in words if word]
 
     def to_bytes(self) -> bytes:
         return b'{"fairseq": ' + super().to_bytes() + b"}"
+
+
+def _joins(token: str) -> bool:
+    return token[1:].endswith("@@")
 
 
 class Chars(Words):

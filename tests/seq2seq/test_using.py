@@ -47,7 +47,8 @@ def test_an_ensemble_needs_the_same_vocabularies():
         (Words(["a"]), "Zoë <unk> x@@", False, "x@@ Zoë <unk>"),
         (Words(["a"]), "Zoë <unk> x@@", True, "<unk> Zoë x@@"),
         (Chars("a"), "AİB", False, "İ A İ"),
-        (FairseqWords(["a@@"]), "a@@ b C", False, "C ab ab"),
+        (FairseqWords(["a@@"]), "Z@@ b @@", False, "@@ Zb Zb"),
+        (FairseqWords(["@@"]), "Z@@ b c", False, "c Z@@ b"),
         (Subwords.learn(["a b"], 1, 7), "A b", False, "b A A"),
     ],
 )
@@ -89,3 +90,10 @@ def test_bleu_ranks_output_in_any_script(line, tokenizer):
     perfect, flawed = (score([output], [line]) for output in (line, "x" + line[1:]))
     assert perfect["bleu"] == pytest.approx(100) and 0 < flawed["bleu"] < 99
     assert f"tok:{tokenizer}" in perfect.signature
+
+
+def test_references_in_fairseqs_pieces_are_joined_like_the_output():
+    translator = untrained(Words(["a"]), FairseqWords(["la@@"]))
+    translator.model.decoder.fc3.bias.data = np.array([0, 0, 0, 0, 50.0])
+    assert translator.translate(["a"]) == ["lalala"]
+    assert translator.evaluate([("a", "l@@ ala@@ la")])["exact_match"] == 100
