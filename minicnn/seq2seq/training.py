@@ -47,7 +47,7 @@ def train(
     origin = None if init is None else Folder(init, storage.KIND)
     if origin:
         _check_shape(origin, options)
-        data["--init"] = sorted(origin.weights.items())
+        data["initial model's"] = sorted(origin.weights.items())
     task = functools.partial(Translation, pairs, origin)
     training.train(task, storage.KIND, PRESETS, data, out, preset, device=device, **options)
     return Translator.load(out, device)

@@ -90,8 +90,8 @@ def _read_config(path: Path) -> dict[str, Any]:
             raise ValueError("minicnn did not write it (`minicnn convert` takes other models)")
         version = config.pop("format")
         if version == 1:  # it had only translators, and no checksums
-            suffixes = {"subwords": ".model", "words": ".json", "chars": ".json"}
-            names = [side + suffixes[config[side]] for side in ("source", "target")]
+            sides = "source", "target"
+            names = [side + (".model" if config[side] == "subwords" else ".json") for side in sides]
             return config | {"kind": "translator", "files": dict.fromkeys(names)}
         if version != FORMAT or not {"kind", "files"} <= config.keys():
             expected = f"format 1, or {FORMAT} with the keys 'kind' and 'files'"

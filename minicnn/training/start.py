@@ -159,5 +159,6 @@ def _finish(run: Run, out: Path, max_steps: int | None, save_every: int) -> None
         if replaces and ended:
             folder.promote(out, run.folder)
         if run.writes and not ended:
-            log.warning("stopped and saved: go on with --resume")
+            waiting = f". Until that ends, {out} keeps its old model" if replaces else ""
+            log.warning(f"stopped and saved: go on with --resume{waiting}")
         ranks.gather(None)

@@ -14,7 +14,7 @@ FORMAT_1 = Path(__file__).parent / "format-1"
     ("change", "words"),
     [
         ({"lowercase_source": "false"}, "lowercase_source needs true or false, not 'false'"),
-        ({"source": "words", "target": "bytes"}, "bytes"),
+        ({"source": "words", "target": "bytes"}, "tokeniser 'bytes' is unknown"),
         ({"model": {"tie_embeddings": "no"}}, "tie_embeddings needs true or false"),
         ({"model": {"attention": ["false"]}}, "attention needs true or false"),
         ({"model": {"embed_dim": 12.0}}, "embed_dim needs a whole number"),

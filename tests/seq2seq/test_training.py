@@ -158,7 +158,7 @@ def test_a_run_starts_from_another_model(tmp_path, toy_model, caplog):
     with pytest.raises(ValueError, match="embed_dim is 32 in .*origin, so it cannot be 16"):
         mc.train(pairs, pairs, tmp_path / "other", init=origin, embed_dim=16)
     train(tmp_path / "new", 1)
-    with pytest.raises(ValueError, match="the --init data differs"):
+    with pytest.raises(ValueError, match="the initial model's data differs"):
         mc.train(PAIRS, PAIRS[:20], tmp_path / "new", init=origin, resume=True)
     mc.train(
         [("HUND", "DOG"), ("ein " * 40, "a")],
