@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from . import accel, autograd, backend, checks, models, nn, ops
 from .autograd import Tensor, grad, no_grad, op, tensor
 from .backend import seed, seeded
-from .checks import check_causal, check_padding, gradcheck
+from .checks import check_causal, check_padding, gradcheck, hvp, jvp
 
 __version__ = "0.1.0"
 

@@ -1,138 +1,55 @@
 """gradcheck, and two ways to look at a derivative."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ..autograd import Call, raw
 from ..backend import Array
-from .compare import Comparison, Finding
-from .diagnose import diagnose
+from .adapters import subject_of
+from .adapters.pair import Pair
+from .appeal import along_reachable_directions, has_masked_row, is_float32_rounding, steps_were_lost
+from .compare import Finding, examine
+from .diagnose import Diagnosis
 from .numeric import FORMULAS, norm
 from .report import Report
-from .subject import Subject
+from .site import Site
+from .subject import Subject, Unfit, inconclusive_if_unfit
 
 MAX_FULL = 2000  # inputs, and outputs, of a full Jacobian
 METHODS = {"complex": "the complex step", "richardson": "differences", "central": "differences"}
+DOUBTS = {
+    "faint": "its slope is lost in the rounding of its value",
+    "swallowed": "small steps are lost in rounding inside it, as in a wholly masked row",
+    "unsettled": "its numerical derivative did not converge",
+}
 
 
+@inconclusive_if_unfit
 def gradcheck(
-    f: Callable[..., Any], *inputs: Any, method: str = "complex", full: bool = False, seed: int = 0
+    f: Callable[..., Any],
+    *inputs: Any,
+    backward: Callable[..., Any] | None = None,
+    method: str = "complex",
+    full: bool = False,
+    seed: int = 0,
 ) -> Report:
     """Check the gradient of f(*inputs) for each float input and each parameter that f uses.
 
-    f is a function of tensors, or a Module. Each op that it calls is checked alone, which names
-    the culprit and finds faults on faint branches. Then f is checked whole, which finds paths that
-    left the graph. All runs in float64 with dropout replayed, and f's parameters stay as they were.
+    f is a function or a Module of minicnn, PyTorch or JAX, and its inputs may be nested containers.
+    With `backward=lambda g, *inputs: (dx, ...)` it is a function of NumPy arrays.
 
-    `method` is "complex", "richardson" or "central". Code that is not safe for complex numbers
-    is noticed and checked by differences. `full` compares whole Jacobians, not random projections.
+    Each op or custom function that f calls is checked alone, which names the culprit and finds
+    faults on faint branches. Then f is checked whole, which finds paths that left the graph. All
+    runs in float64 with the randomness held, and f's objects stay as they were.
+
+    `method` is "complex", "richardson" or "central". PyTorch, JAX and code that is not safe for
+    complex numbers are checked by differences. `full` compares whole Jacobians, not projections.
     """
     if method not in METHODS:
         raise ValueError(f"the method must be one of {', '.join(METHODS)}, not {method!r}")
-    whole = Subject.of(f, inputs, seed)
-    y = whole.value(whole.point)
-    if not y.size or not any(x.size for x in whole.point):
-        return Report("inconclusive", "nothing to compare: f has no float input or no float output")
-    if not np.array_equal(y, whole.value(whole.point), equal_nan=True):
-        return Report("inconclusive", "f is not repeatable: it gave two values for the same input")
-    if full and max(y.size, sum(x.size for x in whole.point)) > MAX_FULL:
-        raise ValueError(f"a full Jacobian is for at most {MAX_FULL} inputs and outputs")
-
-    calls = [call for call in whole.calls() if call.output.requires_grad and call.output.size]
-    doubts, by_differences, error = [], {}, 0.0
-    for number, call in enumerate(calls, 1):
-        name, alone = call.op.__name__, Subject.of_call(call, seed)
-        place = f"at {_source_line(call)} (call {number} of {len(calls)})"
-        try:
-            alone.gradients(alone.point, np.ones((1, alone.value(alone.point).size)))
-        except Exception as problem:
-            summary = f"the backward pass of the op {name!r} does not run"
-            return Report("fail", summary, (place, str(problem)), name)
-        for finding, used in _examine(alone, method, full):
-            if finding.outcome == "fail":
-                summary = f"the backward pass of the op {name!r} is wrong"
-                return _failure(summary, place, finding, name, _parameter_names(call))
-            if finding.outcome == "unsettled":
-                doubts.append(f"the op {name!r} could not be judged: {_why_unsettled(finding)}")
-            if used != method:
-                by_differences[name] = f"the op {name!r}"
-            error = max(error, finding.error)
-
-    if not np.isfinite(y).all():
-        return Report("inconclusive", "f's output is not finite; `detect_nonfinite` shows why")
-    ((finding, used),) = _examine(whole, "richardson" if by_differences else method, full)
-    if finding.outcome == "fail":
-        summary = "no op is wrong alone, but the gradient of the whole is"
-        question = "did a value leave the graph, by .numpy(), .data or .detach()?"
-        return _failure(summary, question, finding)
-    notes = [
-        f"{what} is not safe for complex numbers, so it was checked by differences"
-        for what in list(by_differences.values()) or ["f"] * (used != method)
-    ]
-    if finding.outcome == "kink":
-        doubts.insert(0, "the point is on a kink or a tie, where f has no derivative")
-        notes.append("just beside this point the gradient is right")
-    elif finding.outcome == "unsettled":
-        doubts.insert(0, f"f could not be judged: {_why_unsettled(finding)}")
-    elif not calls and not any(map(np.any, whole.gradients(whole.point, np.ones((1, y.size))))):
-        doubts.append("nothing to compare: the output does not depend on any input or parameter")
-    error = max(error, finding.error)
-    if doubts:
-        return Report("inconclusive", doubts[0], tuple(notes), error=error)
-    summary = f"{len(calls)} op calls and the whole agree with {METHODS[used]} to {error:.0e}"
-    return Report("pass", summary, tuple(notes), error=error)
-
-
-def _examine(subject: Subject, method: str, full: bool) -> list[tuple[Finding, str]]:
-    """Findings, with the method that each needed. An op may be complex-safe in some inputs only."""
-    variables = [i for i, x in enumerate(subject.point) if x.size]
-    by_method: dict[str, list[int]] = {}
-    with np.errstate(all="ignore"):
-        trial = Comparison(subject, subject.point, method)
-        for group in [[i] for i in variables] if subject.is_one_op else [variables]:
-            usable = method != "complex" or trial.complex_step_holds(group)
-            by_method.setdefault(method if usable else "richardson", []).extend(group)
-        full = full and max(trial.y.size, *(x.size for x in subject.point)) <= MAX_FULL
-        return [
-            (Comparison(subject, subject.point, used, full).judge(group), used)
-            for used, group in by_method.items()
-        ]
-
-
-def _failure(
-    summary: str, first: str, finding: Finding, culprit: str | None = None, names: Any = None
-) -> Report:
-    assert finding.where is not None
-    comparison, i, v = finding.where
-    name, shape = comparison.subject.names[i], comparison.subject.variables[i].shape
-    with np.errstate(all="ignore"):
-        details = (
-            first,
-            f"for {(names or {}).get(name, name)}, of shape {shape}",
-            f"relative error {finding.error:.1e} by {METHODS[comparison.method]}, "
-            f"where {finding.tolerance:.0e} could be explained",
-            *diagnose(comparison, i, v),
-        )
-    return Report("fail", summary, details, culprit, finding.error)
-
-
-def _why_unsettled(finding: Finding) -> str:
-    if not finding.tolerance:
-        return "its values or slopes are not finite"
-    return f"its numerical derivative did not converge (uncertain to {finding.tolerance:.0e})"
-
-
-def _source_line(call: Call) -> str:
-    code = raw(call.op).__code__
-    return f"{code.co_filename}:{code.co_firstlineno}"
-
-
-def _parameter_names(call: Call) -> dict[str, str]:
-    names = inspect.getfullargspec(raw(call.op)).args[1:]
-    return {f"input {i}": f"input {i}, {name}" for i, name in enumerate(names)}
+    whole = Pair(f, backward, inputs, seed) if backward else subject_of(f, inputs, seed)
+    return Trial(whole, method, full).report()
 
 
 def assert_gradients(f: Callable[..., Any], *inputs: Any, **options: Any) -> None:
@@ -142,23 +59,156 @@ def assert_gradients(f: Callable[..., Any], *inputs: Any, **options: Any) -> Non
         raise AssertionError(report)
 
 
+class Trial:
+    """One run of `gradcheck`: each part alone, and then the whole."""
+
+    def __init__(self, whole: Subject, method: str, full: bool) -> None:
+        self.whole, self.full = whole, full
+        self.method = "richardson" if method == "complex" and not whole.takes_complex else method
+        self.unsafe: dict[str, None] = {}  # what needed differences instead of the complex step
+        self.error = 0.0
+
+    def report(self) -> Report:
+        whole, y = self.whole, self.whole.value(self.whole.point)
+        if not y.size or not any(x.size for x in whole.point):
+            raise Unfit("nothing to compare: f has no float input or no float output")
+        if np.iscomplexobj(y):
+            raise Unfit("f's output is complex: return its real and imaginary parts instead")
+        if not np.array_equal(y, whole.value(whole.point), equal_nan=True):
+            raise Unfit("f is not repeatable: it gave two values for the same input")
+        if self.full and max(y.size, sum(x.size for x in whole.point)) > MAX_FULL:
+            raise ValueError(f"a full Jacobian is for at most {MAX_FULL} inputs and outputs")
+
+        parts = whole.parts(whole.point)
+        for number, part in enumerate(parts):
+            place = f"at {part.source} (call {number + 1} of {len(parts)})"
+            if (failure := self.judge_part(part, number, place)) is not None:
+                return failure
+        if (failure := _crash(whole, "f")) is not None:
+            return failure
+        if not np.isfinite(y).all():
+            raise Unfit("f's output is not finite; `detect_nonfinite` shows why")
+        if not whole.point:
+            raise Unfit(whole.doubts[0] if whole.doubts else "nothing to compare")
+        return self.judge_whole(len(parts))
+
+    def judge_part(self, part: Subject, number: int, place: str) -> Report | None:
+        what = f"the {part.part_kind} {part.op_name!r}"
+        if (failure := _crash(part, what, place)) is not None:
+            return failure
+        for finding in self.findings(part, what, self.method):
+            if finding.outcome == "fail":
+                finding = along_reachable_directions(self.whole, number, finding)
+            if finding.outcome == "fail":
+                return _failure(f"the backward pass of {what} is wrong", finding, place)
+            self.record(finding, what)
+        return None
+
+    def judge_whole(self, calls: int) -> Report:
+        whole, kind = self.whole, self.whole.part_kind
+        findings = self.findings(whole, "f", "richardson" if self.unsafe else self.method)
+        for finding in findings:
+            if finding.outcome == "fail" and whole.is_one_op:
+                return _failure("the backward function is wrong", finding)
+            if finding.outcome == "fail":
+                summary = f"no {kind} is wrong alone, but the gradient of the whole is"
+                summary = summary if calls else "the gradient is wrong"
+                question = f"did a value leave the graph, by {whole.ways_out}?"
+                return _failure(summary, finding, question)
+            if finding.outcome == "kink" and has_masked_row(whole):  # its stairs look like one
+                finding = Finding("swallowed")
+            if finding.outcome == "kink":
+                whole.doubts.insert(0, "the point is on a kink or a tie, where f has no derivative")
+                whole.notes.append("just beside this point the gradient is right")
+            if finding.outcome != "faint" or not calls:
+                self.record(finding, "f")
+        if not calls and not any(map(np.any, Site(whole, whole.point, self.method).claimed)):
+            whole.doubts.append("nothing to compare: the output moves with no input or parameter")
+
+        unsafe = "{} is not safe for complex numbers, so it was checked by differences"
+        notes = (*map(unsafe.format, self.unsafe), *whole.notes)
+        if whole.doubts:
+            return Report("inconclusive", whole.doubts[0], notes, error=self.error)
+        what = f"{calls} {kind} calls and the whole agree" if calls else "the gradient agrees"
+        used = METHODS["richardson" if self.unsafe else self.method]
+        return Report("pass", f"{what} with {used} to {self.error:.0e}", notes, error=self.error)
+
+    def findings(self, subject: Subject, what: str, method: str) -> list[Finding]:
+        sizes = subject.value(subject.point).size, *(x.size for x in subject.point)
+        found = []
+        for finding, used in examine(subject, method, self.full and max(sizes) <= MAX_FULL):
+            if finding.where and not subject.slack and is_float32_rounding(finding):
+                subject.slack = 2e-7
+                note = f"{what} is right to the rounding of float32, and no further"
+                self.whole.notes += [note] * (note not in self.whole.notes)
+                return self.findings(subject, what, method)
+            if finding.where and steps_were_lost(*finding.where):
+                finding = Finding("swallowed")
+            if used != method:
+                self.unsafe[what] = None
+            found.append(finding)
+        return found
+
+    def record(self, finding: Finding, what: str) -> None:
+        self.error = max(self.error, finding.error)
+        if why := DOUBTS.get(finding.outcome):
+            if finding.tolerance:
+                why += f" (uncertain to {finding.tolerance:.0e})"
+            elif finding.outcome == "unsettled":
+                why = "its values or slopes are not finite"
+            self.whole.doubts.append(f"{what} could not be judged: {why}")
+
+
+def _crash(subject: Subject, what: str, *place: str) -> Report | None:
+    try:
+        subject.try_backward()
+    except Unfit:
+        raise
+    except Exception as problem:
+        summary = f"the backward pass of {what} does not run"
+        return Report("fail", summary, (*place, str(problem)), subject.op_name or None)
+    return None
+
+
+def _failure(summary: str, finding: Finding, *first: str) -> Report:
+    assert finding.where is not None
+    site, i, _ = finding.where
+    subject, diagnosis = site.subject, Diagnosis(*finding.where)
+    details = (
+        *first,
+        f"for {subject.names[i]}, of shape {subject.shapes[i]}",
+        f"relative error {diagnosis.error:.1e} by {METHODS[site.method]}, "
+        f"where {finding.tolerance:.0e} could be explained",
+        *diagnosis.lines(),
+        *finding.notes,
+    )
+    return Report("fail", summary, details, subject.op_name or None, diagnosis.error)
+
+
 def jacobian(f: Callable[..., Any], x: Any) -> Array:
     """∂f(x)/∂x according to `backward`, of shape f(x).shape + x.shape."""
-    subject = Subject.of(f, [x], seed=0)
-    (y,) = subject.outputs(subject.point)
+    subject = subject_of(f, [x], seed=0)
+    outputs = subject.outputs(subject.point)
+    (y,) = (outputs[i] for i in subject.compared(outputs))
     rows = subject.gradients(subject.point, np.eye(y.size))[0]
-    return rows.reshape(y.shape + subject.variables[0].shape)
+    return rows.reshape(y.shape + subject.shapes[0])
 
 
-def step_size_sweep(f: Callable[..., Any], *inputs: Any, seed: int = 0) -> dict[str, Array]:
-    """How far each method is from `backward`, relatively, at each step size: the key "h"."""
-    subject = Subject.of(f, inputs, seed)
-    comparison = Comparison(subject, subject.point, "complex")
-    v = {i: comparison.signs(x.size) for i, x in enumerate(subject.point)}
-    claim = sum(dx[0] @ v[i] for i, dx in enumerate(comparison.claimed))
-    size = norm(np.concatenate([dx[0] for dx in comparison.claimed]))
-    line, steps = comparison.line(subject.point, v), np.logspace(-16, -1, 46)
-    sweep = {"h": steps}
+def step_size_sweep(
+    f: Callable[..., Any], *inputs: Any, backward: Callable[..., Any] | None = None, seed: int = 0
+) -> dict[str, Array]:
+    """How far each method is from `backward`, relatively, at each step size: the key "h".
+
+    For PyTorch and JAX the complex step is NaN.
+    """
+    subject = Pair(f, backward, inputs, seed) if backward else subject_of(f, inputs, seed)
+    site = Site(subject, subject.point, "complex")
+    v = {i: site.signs(x.size) for i, x in enumerate(subject.point)}
+    gradients = [dx[0] for dx in subject.gradients(subject.point, site.g[None])]
+    claim, size = sum(dx @ v[i] for i, dx in enumerate(gradients)), norm(np.concatenate(gradients))
+    line, steps = site.line(subject.point, v), np.logspace(-16, -1, 46)
+    sweep = {"h": steps, "complex": steps * np.nan}
     for name, formula in FORMULAS.items():
-        sweep[name] = np.array([abs(comparison.g @ formula(line, h) - claim) for h in steps]) / size
+        if name != "complex" or subject.takes_complex:
+            sweep[name] = np.array([abs(site.g @ formula(line, h) - claim) for h in steps]) / size
     return sweep

@@ -9,83 +9,121 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd import Tensor
 from ..backend import Array, to_device
+from .adapters import subject_of
 from .numeric import EPS, ordinary_size
 from .report import Report
-from .subject import Subject
+from .subject import inconclusive_if_unfit, is_float
 
 ULPS = 512  # a change below this many is rounding
 Protected = list[Array]  # for each output of f, a mask over its leading axes
 
 
+@inconclusive_if_unfit
 def check_causal(f: Callable[..., Any], x: Any, seed: int = 0) -> Report:
-    """Check that f(x)[:, t] depends on no x[:, s] with s > t. x holds floats or token ids."""
-    probe = Probe(f, x, (), seed)
-    if any(y.shape[:2] != probe.x.shape[:2] for y in probe.outputs):
-        raise ValueError(f"each output of f must have the batch and time of x, {probe.x.shape[:2]}")
-    time = np.broadcast_to(np.arange(probe.x.shape[1]), probe.x.shape[:2])
-    cases = [(s, time >= s, [time < s] * len(probe.outputs)) for s in range(1, time.shape[1])]
-    return probe.search(cases, "no output depends on a later input")
+    """Check that f(x)[:, t] depends on no x[:, s] with s > t.
+
+    x holds floats or token ids, of minicnn, PyTorch or JAX. Outputs with no time axis are left out.
+    """
+    probe = Probe(f, [x], seed)
+    B, T = probe.x.shape[:2]
+    if not any(timed := [y.shape[:2] == (B, T) for y in probe.outputs]):
+        raise ValueError(f"an output of f must have the batch and time of x, {B, T}")
+    time = np.broadcast_to(np.arange(T), (B, T))
+    cases = [
+        (s, time >= s, [time < s if is_timed else np.array(False) for is_timed in timed])
+        for s in range(1, T)
+    ]
+    report = probe.search(cases, "no output depends on a later input")
+    untimed = [i for i, is_timed in enumerate(timed) if not is_timed]
+    skipped = (f"output {i} has no time axis, so it was left out" for i in untimed)
+    return Report(report.verdict, report.summary, (*report.details, *skipped))
 
 
+@inconclusive_if_unfit
 def check_padding(f: Callable[..., Any], x: Any, lengths: Any, seed: int = 0) -> Report:
-    """Check that f(x, lengths) depends neither on what the padding holds nor on its amount.
+    """Check that f(x, lengths) gives each sentence what it would get alone, with no padding.
 
     If an output is (batch, time, ...) only its real positions count; otherwise all of it does.
     """
-    probe, sizes = Probe(f, x, (lengths,), seed), to_device(lengths, "cpu")
-    B, T = probe.x.shape[:2]
+    probe = Probe(f, [x, lengths], seed)
+    (B, T), (sizes,) = probe.x.shape[:2], probe.rest
     if sizes.shape != (B,) or not np.all((sizes >= 0) & (sizes <= T)):
         raise ValueError(f"lengths must be {B} numbers from 0 to {T}, not {sizes}")
-    padding, longest = np.arange(T) >= sizes[:, None], sizes.max(initial=0)
+    padding, longest = np.arange(T) >= sizes[:, None], int(sizes.max(initial=0))
     real = [
         ~padding[:, :longest]
         if y.shape[:2] in ((B, T), (B, longest))
         else np.ones(y.shape[:1], bool)
         for y in probe.outputs
     ]
-    cases = [(s, padding & (np.arange(T) >= s), real) for s in range(sizes.min(initial=T), T)]
+    shortest = int(sizes.min(initial=T))
+    cases = [(s, padding & (np.arange(T) >= s), real) for s in range(shortest, T)]
     report = probe.search(cases, "no real output depends on what the padding holds")
     if report.verdict == "fail" and not probe.is_float:
         hint = "the padding's ids were changed: if f masks by id, let it set them from the lengths"
         return Report("fail", report.summary, (hint,))
     if not report:
         return report
-
-    if not probe.repeated_by(Probe(f, x, (lengths,), seed + 1).outputs):
+    if probe.is_random():
         return Report("pass", report.summary, ("f is random, so the amount was not varied",))
-    more = np.broadcast_to(probe.x[padding][0], probe.x[:, :1].shape)
-    for other in np.concatenate([probe.x, more], axis=1), probe.x[:, :longest]:
+
+    ran = False
+    for before, other, other_sizes, protected in _other_amounts(probe, padding, real):
         try:
-            place = probe.changed(Probe(f, probe.as_given(other), (lengths,), seed).outputs, real)
+            after = probe.at(other, other_sizes)
         except Exception:
-            return Report("pass", report.summary, ("f takes no other length, so none was tried",))
-        if place:
+            continue
+        ran = True
+        if place := probe.changed(after, protected, before, probe.reordering):
             return Report("fail", f"the amount of padding, up to position {T}, reaches {place}")
+    if not ran:
+        return Report("pass", report.summary, ("f takes no other length, so none was tried",))
     return Report("pass", f"{report.summary}, or on its amount")
+
+
+def _other_amounts(
+    probe: "Probe", padding: Array, real: Protected
+) -> Iterator[tuple[list[Array], Array, Array, Protected]]:
+    """Outputs, then an x and lengths that must give the same, then which outputs count."""
+    x, (sizes,), B = probe.x, probe.rest, len(probe.x)
+    more = np.broadcast_to(x[padding][0], x[:, :1].shape)
+    yield probe.outputs, np.concatenate([x, more], axis=1), sizes, real
+    if sizes.max() < x.shape[1]:
+        yield probe.outputs, x[:, : int(sizes.max())], sizes, real
+    # Alone, a sentence fills every row, since f may close over other arrays of the batch.
+    for b in np.flatnonzero((sizes > 0) & (sizes < sizes.max())):
+        copies, size = np.full(B, b), int(sizes[b])
+        row = [m & _over(np.arange(B) == b, m) if m.shape[:1] == (B,) else m for m in real]
+        before = probe.outputs
+        others = _over(np.arange(B) != b, x)
+        if probe.changed(probe.at(np.where(others, probe.replacements()[0], x)), row):
+            # The sentences mix, as in a loss or a batch norm: compare two batches of this one.
+            before = probe.at(x[copies], sizes[copies])
+        yield before, x[copies, :size], sizes[copies], row
 
 
 class Probe:
     """f(x, *rest) around one input x."""
 
-    def __init__(self, f: Callable[..., Any], x: Any, rest: tuple[Any, ...], seed: int) -> None:
-        self.x, self.rng = to_device(x, "cpu"), np.random.default_rng(seed)
+    def __init__(self, f: Callable[..., Any], inputs: list[Any], seed: int) -> None:
+        self.x, *self.rest = map(_host, inputs)
         if self.x.ndim < 2:
             raise ValueError(f"x must be (batch, time, ...), not {self.x.shape}")
-        self.is_float, self.ids = self.x.dtype.kind == "f", self.x
-        self.as_given: Callable[[Array], Any] = Tensor if isinstance(x, Tensor) else np.asarray
-        if self.is_float:
-            self.subject = Subject.of(lambda x: f(x, *rest), [x], seed)
-        else:
-            self.subject = Subject.of(lambda: f(self.as_given(self.ids), *rest), [], seed)
+        self.is_float, self.rng = self.x.dtype.kind == "f", np.random.default_rng(seed)
+        self.subject = subject_of(f, inputs, seed)
         self.outputs = self.at(self.x)
+        # Other shapes add in another order, and JAX may still do some of that in float32.
+        self.reordering = 2e-6 if self.subject.written_for_float32 else 0
 
-    def at(self, x: Array) -> list[Array]:
-        point, self.ids = self.subject.point, x
-        if self.is_float:
-            point = [x.astype(np.float64).ravel(), *point[1:]]
-        return self.subject.outputs(point, kinds="biuf")
+    def at(self, x: Array, *rest: Array) -> list[Array]:
+        subject = self.subject.on(x, *(rest or self.rest))
+        return subject.outputs(subject.point)
+
+    def is_random(self) -> bool:
+        other = self.subject.on(self.x, *self.rest)
+        other.seed += 1
+        return not self.repeated_by(other.outputs(other.point))
 
     def repeated_by(self, outputs: list[Array]) -> bool:
         return all(np.array_equal(a, b, equal_nan=True) for a, b in zip(self.outputs, outputs))
@@ -126,14 +164,17 @@ class Probe:
         shifted = (((self.x + shift) % count).astype(self.x.dtype) for shift in shifts)
         return [*shifted, *reserved]
 
-    def changed(self, outputs: list[Array], protected: Protected) -> str | None:
+    def changed(
+        self, outputs: list[Array], protected: Protected, since: Any = None, slack: float = 0
+    ) -> str | None:
         """The protected output that moved most, if any did beyond rounding."""
-        for before, after, mask in zip(self.outputs, outputs, protected):
-            eps = np.finfo(after.dtype).eps if after.dtype.kind == "f" else 0
-            counted = _over(mask, before) & np.isfinite(_cut(before, mask))
-            old, new = (np.where(counted, _cut(y, mask), 0).astype(float) for y in (before, after))
+        for before, after, mask in zip(since or self.outputs, outputs, protected):
+            rounding = max(ULPS * np.finfo(after.dtype).eps, slack) if is_float(after) else 0
+            shared = tuple(map(slice, map(min, _cut(before, mask).shape, after.shape)))
+            counted = _over(mask, before)[shared] & np.isfinite(before[shared])
+            old, new = (np.where(counted, y[shared], 0).astype(float) for y in (before, after))
             change = np.nan_to_num(abs(new - old))  # a NaN means that we left f's domain
-            change *= change > ULPS * eps * np.maximum(abs(old), ordinary_size(old))
+            change *= change > rounding * np.maximum(abs(old), ordinary_size(old))
             if change.any():
                 at = np.unravel_index(change.argmax(), change.shape)
                 return f"{_name(at[: mask.ndim])}, which moved by {change.max():.1e}"
@@ -141,10 +182,11 @@ class Probe:
 
     def gradient_leaks(self, hidden: Array, protected: Protected) -> bool:
         upstreams = []
-        for y, mask in zip(self.outputs, protected):
+        for i in self.subject.compared(self.outputs):
+            y, mask = self.outputs[i], protected[i]
             g = np.zeros(y.shape)
             _cut(g, mask)[mask] = self.rng.normal(size=_cut(g, mask)[mask].shape)
-            upstreams += [(g * np.isfinite(y)).ravel()] if y.dtype.kind == "f" else []
+            upstreams.append((g * np.isfinite(y)).ravel())
         dx = self.subject.gradients(self.subject.point, np.concatenate([[], *upstreams])[None])[0]
         dx = np.nan_to_num(abs(dx)).reshape(self.x.shape)
         return bool(dx[hidden].max(initial=0) > ULPS * EPS * dx.max(initial=0))
@@ -161,6 +203,14 @@ def _one_by_one(protected: Protected) -> Iterator[tuple[Array, Protected]]:
             alone = [np.zeros_like(other) for other in protected]
             alone[i][tuple(at)] = True
             yield at, alone
+
+
+def _host(x: Any) -> Array:
+    """As a NumPy array, with floats in float64."""
+    if hasattr(x, "grad_fn"):  # PyTorch's
+        x = (x.double() if is_float(x) else x).numpy(force=True)
+    x = np.asarray(x) if hasattr(x, "aval") else to_device(x, "cpu")  # JAX's, or ours
+    return x.astype(np.float64) if is_float(x) else x
 
 
 def _cut(y: Array, mask: Array) -> Array:

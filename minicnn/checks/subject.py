@@ -1,184 +1,185 @@
-"""The function under test, made repeatable and evaluated at any point without being disturbed."""
+"""The function under test, as the checks see it: NumPy vectors in, a NumPy vector out.
+
+Each library has an adapter, a subclass that evaluates f at any point in float64, with its
+randomness held, and leaves f's own objects as they were.
+"""
 
 import contextlib
+import copy
+import functools
 import inspect
-import warnings
+import random
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+from typing import Any, ParamSpec, Self
 
 import numpy as np
 
-from ..autograd import Call, Node, Tensor, grad, no_grad, recording, watch
-from ..backend import (
-    Array,
-    default_device,
-    is_array,
-    portable_masks,
-    seeded,
-    to_device,
-    using_device,
-)
-from ..nn import Module
+from ..backend import Array, is_array
+from .nests import is_list_of_numbers, leaves, map_leaves
+from .report import Report
 
+P = ParamSpec("P")
 Point = list[Array]  # a flat float64 array on the CPU for each variable
+Gradients = Sequence[Array | None]  # one for each variable; None counts as zeros
 
 
-class Subject:
-    """`run()` as a function of the tensors that it reads, which are swapped during each call.
+class Unfit(TypeError):
+    """f cannot be checked as it is, through no fault in its gradient."""
 
-    Its variables are those that require a gradient. Its value is its float outputs as one vector.
-    """
 
-    def __init__(
-        self,
-        run: Callable[[], Any],
-        tensors: dict[Tensor, str],
-        seed: int,
-        modules: Sequence[Module] = (),
-        is_one_op: bool = False,
-    ) -> None:
-        self.run, self.seed, self.modules, self.is_one_op = run, seed, modules, is_one_op
-        self.constants = {x: _wide(x.numpy()) for x in tensors if not x.requires_grad}
-        self.variables = [x for x in tensors if x.requires_grad]
-        self.names = [tensors[x] for x in self.variables]
-        self.point = [_wide(x.numpy()).ravel() for x in self.variables]
+def inconclusive_if_unfit(check: Callable[P, Report]) -> Callable[P, Report]:
+    @functools.wraps(check)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> Report:
+        try:
+            with np.errstate(all="ignore"):
+                return check(*args, **kwargs)
+        except Unfit as reason:
+            return Report("inconclusive", str(reason))
 
-    @classmethod
-    def of(cls, f: Callable[..., Any], inputs: Sequence[Any], seed: int) -> Self:
-        """f(*inputs), as a function of its float inputs and of all parameters that it uses."""
-        tensors: dict[Tensor, str] = {}
-        # Beside arrays, a Python float is a setting, such as a dropout rate.
-        numbers_vary = not any(_is_float_array(y) for x in inputs for y in _leaves(x))
+    return guarded
 
-        def variable(x: Any, name: str) -> Any:
-            if _is_nest(x):
-                return type(x)(variable(item, f"{name}[{i}]") for i, item in enumerate(x))
-            if _is_float_array(x) or (isinstance(x, float) and numbers_vary):
-                x = Tensor(
-                    x, requires_grad=True, device=x.device if isinstance(x, Tensor) else None
-                )
-                tensors[x] = name
-            return x
 
-        def run() -> Any:
-            return f(*map(_as_intermediate, arguments))
+class Subject(ABC):
+    """f(*inputs) as a function of its variables: its float inputs and the parameters it uses."""
 
-        arguments = [variable(x, f"input {i}") for i, x in enumerate(inputs)]
-        in_reach = Module()  # a module finds tensors in other modules, lists and dicts
-        vars(in_reach).update(_named_by(f))
-        tensors |= {p: f"parameter {name.lstrip('.')}" for name, p in in_reach.named_parameters()}
-        modules = [module for _, module in in_reach.named_modules()]
-        # What else f closes over shows up in the ops of two runs; what it makes, in one only.
-        first, second = (cls(run, {}, seed, modules).calls() for _ in range(2))
-        seen = {x for call in first for x in call.inputs if isinstance(x, Tensor)}
-        for x in (x for call in second for x in call.inputs if isinstance(x, Tensor) and x in seen):
-            tensors.setdefault(x, "a closed-over tensor")
-        return cls(run, tensors, seed, modules)
+    part_kind = "op"  # what this library calls a function with a backward pass of its own
+    ways_out = ".numpy(), .data or .detach()"  # of the graph
+    takes_complex = False  # whether the complex step is worth a try
+    map_leaves = staticmethod(map_leaves)
 
-    @classmethod
-    def of_call(cls, call: Call, seed: int) -> Self:
-        """One recorded op alone, on the values that it met."""
-        arguments = [None if x is None else Tensor.wrap(x) for x in call.arrays]
-        tensors = {x: f"input {i}" for i, x in enumerate(arguments) if x is not None}
-        for x, given in zip(arguments, call.inputs):
-            if x is not None:
-                x.requires_grad = isinstance(given, Tensor) and given.requires_grad
-        return cls(lambda: call.op(*arguments, **call.options), tensors, seed, is_one_op=True)
+    def __init__(self, f: Callable[..., Any], inputs: Sequence[Any], seed: int) -> None:
+        self.f, self.inputs, self.seed = f, list(inputs), seed
+        self.names: list[str] = []  # of the variables, as are the shapes and the point
+        self.shapes: list[tuple[int, ...]] = []
+        self.point: Point = []
+        self.ignored: set[int] = set()  # float outputs that claim no gradient
+        self.notes: list[str] = []  # what a report should add
+        self.doubts: list[str] = []  # why it cannot be a pass
+        self.written_for_float32 = False  # so its constants may have only seven digits
+        self.slack = 0.0  # a relative error that is put down to such constants
+        self.is_one_op = False
+        self.op_name, self.source = "", ""  # of a part: its name, and its file and line
 
-    def calls(self) -> list[Call]:
-        calls: list[Call] = []
-        with self._at(self.point), recording(True), watch(calls.append):
-            self.run()
-        return calls
+    @abstractmethod
+    def outputs(self, point: Point) -> list[Array]:
+        """Every array in f's result."""
 
-    def outputs(self, point: Point, kinds: str = "fc") -> list[Array]:
-        """Always computed on the CPU, so a GPU's backward pass meets an independent derivative."""
-        with self._at(point, "cpu"), no_grad():
-            return [to_device(y, "cpu") for y in _outputs(self.run(), kinds)]
+    @abstractmethod
+    def backward(self, point: Point, upstreams: Array) -> list[Gradients]:
+        """What the backward pass says for each row of upstream gradients."""
+
+    def try_backward(self) -> None:
+        """Raises what the backward pass raises."""
+        self.gradients(self.point, np.ones((1, self.value(self.point).size)))
+
+    def parts(self, point: Point) -> Sequence["Subject"]:
+        """Each call of a hand-written backward pass inside f, alone, on the values that it met."""
+        return []
+
+    def scores(self) -> list[Array]:
+        """Arrays inside f to which a mask may have been added, with their rows on the last axis."""
+        return [x.reshape(shape) for x, shape in zip(self.point, self.shapes)]
+
+    def like(self, array: Array, given: Any) -> Any:
+        """A NumPy array as the kind of thing that the user gave."""
+        return type(given)(array.tolist()) if isinstance(given, (list, tuple)) else array
+
+    def vary(self, name: str, array: Array) -> None:
+        self.names.append(name)
+        self.shapes.append(array.shape)
+        self.point.append(array.astype(np.float64).ravel())
+
+    def arrays(self, point: Point) -> dict[str, Array]:
+        return {name: x.reshape(shape) for name, x, shape in zip(self.names, point, self.shapes)}
+
+    def arguments(self, change: Callable[[str, Any], Any]) -> list[Any]:
+        return [self.map_leaves(change, x, f"input {i}") for i, x in enumerate(self.inputs)]
+
+    def given(self) -> dict[str, Any]:
+        """The leaves of the inputs, by name."""
+        found: dict[str, Any] = {}
+        self.arguments(found.setdefault)
+        return found
+
+    def float_inputs(self, is_own: Callable[[Any], bool] = is_array) -> dict[str, Any]:
+        """Beside float arrays, a Python float is a setting, such as a dropout rate."""
+        arrays = {k: np.array(x) if is_list_of_numbers(x) else x for k, x in self.given().items()}
+        arrays = {k: x for k, x in arrays.items() if is_own(x) or is_array(x)}
+        for name, x in arrays.items():
+            if "complex" in str(x.dtype):
+                raise Unfit(f"{name} is complex: give f its real and imaginary parts instead")
+        return {k: x for k, x in arrays.items() if is_float(x)} or self.float_numbers()
+
+    def float_numbers(self) -> dict[str, Array]:
+        given = self.given().items()
+        return {name: np.array(x) for name, x in given if isinstance(x, (float, np.floating))}
+
+    def on(self, *inputs: Array) -> Self:
+        """The same function and parameters on other inputs, which may have other shapes."""
+        other = copy.copy(self)
+        other.inputs = [self.like(x, given) for x, given in zip(inputs, self.inputs)]
+        other.shapes, other.point = self.shapes[:], self.point[:]
+        for name, x in ((f"input {i}", x) for i, x in enumerate(inputs)):
+            if name in self.names:
+                i = self.names.index(name)
+                other.shapes[i], other.point[i] = x.shape, x.astype(np.float64).ravel()
+        return other
+
+    def compared(self, outputs: Sequence[Any]) -> list[int]:
+        return [i for i, y in enumerate(outputs) if is_float(y) and i not in self.ignored]
 
     def value(self, point: Point) -> Array:
-        return np.concatenate([y.ravel() for y in self.outputs(point)] or [[]])
+        """The outputs that have a gradient, as one vector."""
+        outputs = self.outputs(point)
+        return np.concatenate([outputs[i].ravel() for i in self.compared(outputs)] or [[]])
+
+    def cut(self, g: Array, outputs: Sequence[Any]) -> dict[int, Array]:
+        """A vector that is laid out like `value`, cut into an array for each output."""
+        parts = {}
+        for i in self.compared(outputs):
+            size = int(np.prod(outputs[i].shape))
+            parts[i], g = g[:size].reshape(outputs[i].shape), g[size:]
+        return parts
 
     def gradients(self, point: Point, upstreams: Array) -> list[Array]:
-        """What `backward` says: for each variable a matrix, with a row for each upstream row."""
-        rows = [np.zeros((len(upstreams), x.size)) for x in point]
-        with self._at(point), recording(True):
-            outputs = _outputs(self.run(), "fc")
-            cuts = np.cumsum([y.size for y in outputs])[:-1]
-            for y, part in zip(outputs, np.split(upstreams, cuts, axis=1)):
-                for m, g in enumerate(part if isinstance(y, Tensor) and y.requires_grad else []):
-                    for row, dx in zip(rows, grad(y, self.variables, g.reshape(y.shape), True)):
-                        row[m] += 0 if dx is None else to_device(dx, "cpu").ravel()
-        return rows
+        """`backward` as a matrix for each variable, with a row for each upstream row."""
+        matrices = [np.zeros((len(upstreams), x.size), x.dtype) for x in point]
+        for row, gradients in enumerate(self.backward(point, upstreams)):
+            for matrix, dx in zip(matrices, gradients):
+                matrix[row] = 0 if dx is None else dx.ravel()
+        return matrices
 
     @contextlib.contextmanager
-    def _at(self, point: Point, device: str | None = None) -> Iterator[None]:
-        values = self.constants | dict(zip(self.variables, point))
-        saved = {x: (x.data, x.node) for x in values}
-        attributes = [(module, vars(module)) for module in self.modules]
+    def global_generators_held(self) -> Iterator[None]:
+        """For code that draws from `np.random.rand` or from Python's `random`."""
+        saved = np.random.get_state(), random.getstate()  # noqa: NPY002
+        np.random.seed(self.seed % 2**32)  # noqa: NPY002
+        random.seed(self.seed)
         try:
-            for module, own in attributes:  # forward may update running statistics: give it copies
-                module.__dict__ = {k: x.copy() if is_array(x) else x for k, x in own.items()}
-            for x, array in values.items():
-                x.adopt(to_device(array.reshape(x.shape), device or x.device))
-                x.node = None
-            with (
-                seeded(self.seed),  # the same dropout masks every time
-                portable_masks(),
-                using_device(device or default_device()),
-                np.errstate(all="ignore"),
-                warnings.catch_warnings(action="error", category=np.exceptions.ComplexWarning),
-            ):
+            with np.errstate(all="ignore"):
                 yield
         finally:
-            for x, (array, node) in saved.items():
-                x.adopt(array)
-                x.node = node
-            for module, own in attributes:
-                module.__dict__ = own
+            np.random.set_state(saved[0])  # noqa: NPY002
+            random.setstate(saved[1])
 
 
-def _wide(array: Array) -> Array:
-    return array.astype(np.float64, copy=False) if array.dtype.kind == "f" else array
+def is_float(x: Any) -> bool:
+    """For an array of any library. Under the complex step, complex numbers stand for floats."""
+    kind = getattr(x.dtype, "kind", "V")
+    return kind in "fc" if kind != "V" else "float" in str(x.dtype)
 
 
-def _is_nest(x: Any) -> bool:
-    """A list of arrays or tensors, as opposed to a list of numbers."""
-    return type(x) in (list, tuple) and any(
-        isinstance(y, Tensor) or is_array(y) or _is_nest(y) for y in x
-    )
+def source_of(function: Any) -> str:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return f"{code.co_filename}:{code.co_firstlineno}" if code else "an unknown place"
 
 
-def _leaves(x: Any) -> list[Any]:
-    if isinstance(x, dict) or (isinstance(x, (tuple, list)) and _is_nest(list(x))):
-        return [y for item in (x.values() if isinstance(x, dict) else x) for y in _leaves(item)]
-    return [x]
-
-
-def _is_float_array(x: Any) -> bool:
-    if isinstance(x, list):
-        x = np.asarray(x)
-    return (isinstance(x, Tensor) or is_array(x)) and x.dtype.kind == "f"
-
-
-def _as_intermediate(x: Any) -> Any:
-    """f may write `x += 1`, which a leaf would take for the update of a parameter."""
-    if isinstance(x, Tensor) and x.requires_grad:
-        return Tensor.wrap(x.data, Node("input", lambda g: (g,), [x], x.data))
-    return type(x)(map(_as_intermediate, x)) if _is_nest(x) else x
-
-
-def _named_by(f: Any) -> dict[str, Any]:
+def named_by(f: Any) -> dict[str, Any]:
     """What f is a method of, or mentions. A parameter there may never reach an op: a cut path."""
+    if isinstance(f, functools.partial):
+        return named_by(f.func) | leaves(f.args, "argument") | f.keywords
     if not inspect.isfunction(f):
         return {"": getattr(f, "__self__", f)}
     names = inspect.getclosurevars(f)
     return {**names.globals, **names.nonlocals}
-
-
-def _outputs(result: Any, kinds: str) -> list[Any]:
-    """The tensors in a result, of these kinds of dtype. Arrays beside them are an op's extras."""
-    found = _leaves(result)
-    tensors = [y for y in found if isinstance(y, Tensor)]
-    outputs: list[Any] = tensors or [y if is_array(y) else np.asarray(y) for y in found]
-    return [y for y in outputs if y.dtype.kind in kinds]

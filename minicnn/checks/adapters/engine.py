@@ -1,0 +1,182 @@
+"""Functions of minicnn's tensors. Those that f reads are swapped during each call."""
+
+import contextlib
+import inspect
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...autograd import Call, Node, Tensor, grad, no_grad, recording, watch
+from ...backend import (
+    Array,
+    default_device,
+    is_array,
+    portable_masks,
+    seeded,
+    to_device,
+    using_device,
+)
+from ...nn import Module
+from ..nests import leaves
+from ..subject import Gradients, Point, Subject, Unfit, is_float, named_by, source_of
+
+UNDECORATED = "f returns a backward function that nothing runs: does it lack @mc.op?"
+
+
+class OfTensors(Subject):
+    """Its variables are those of its tensors that require a gradient."""
+
+    takes_complex = True
+
+    def __init__(self, f: Callable[..., Any], inputs: Sequence[Any], seed: int) -> None:
+        super().__init__(f, inputs, seed)
+        self.variables: list[Tensor] = []
+        self.constants: dict[Tensor, Array] = {}
+        self.modules: list[Module] = []
+
+    def hold(self, name: str, x: Tensor) -> None:
+        if not x.requires_grad:
+            self.constants[x] = x.numpy().astype(np.float64) if is_float(x) else x.numpy()
+        elif all(x is not known for known in self.variables):
+            self.variables.append(x)
+            self.vary(name, x.numpy())
+
+    def run(self) -> Any:
+        return self.f(*self.inputs)
+
+    def result(self, point: Point) -> Any:
+        """Always computed on the CPU, so a GPU's backward pass meets an independent derivative."""
+        with self._at(point, "cpu"), no_grad():
+            return self.run()
+
+    def outputs(self, point: Point) -> list[Array]:
+        return [to_device(y, "cpu") for y in _outputs(self.result(point))]
+
+    def backward(self, point: Point, upstreams: Array) -> list[Gradients]:
+        rows: list[Gradients] = []
+        with self._at(point, "cpu" if np.iscomplexobj(point[0]) else None), recording(True):
+            outputs = _outputs(self.run())
+            for upstream in upstreams:
+                totals = [np.zeros_like(x) for x in point]
+                for i, g in self.cut(upstream, outputs).items():
+                    if isinstance(y := outputs[i], Tensor) and y.requires_grad:
+                        for total, dx in zip(totals, grad(y, self.variables, g, True)):
+                            total += 0 if dx is None else to_device(dx, "cpu").ravel()
+                rows.append(totals)
+        return rows
+
+    def calls(self, point: Point) -> list[Call]:
+        calls: list[Call] = []
+        with self._at(point), recording(True), watch(calls.append):
+            self.run()
+        return calls
+
+    @contextlib.contextmanager
+    def _at(self, point: Point, device: str | None = None) -> Iterator[None]:
+        values = self.constants | dict(zip(self.variables, map(np.reshape, point, self.shapes)))
+        saved = {x: (x.data, x.node) for x in values}
+        attributes = [(module, vars(module)) for module in self.modules]
+        try:
+            for module, own in attributes:  # forward may update running statistics: give it copies
+                module.__dict__ = {k: x.copy() if is_array(x) else x for k, x in own.items()}
+            for x, array in values.items():
+                x.adopt(to_device(array, device or x.device))
+                x.node = None
+            with (
+                seeded(self.seed),  # the same dropout masks every time
+                portable_masks(),
+                using_device(device or default_device()),
+                np.errstate(all="ignore"),
+                warnings.catch_warnings(action="error", category=np.exceptions.ComplexWarning),
+            ):
+                yield
+        finally:
+            for x, (array, node) in saved.items():
+                x.adopt(array)
+                x.node = node
+            for module, own in attributes:
+                module.__dict__ = own
+
+
+class OneOp(OfTensors):
+    def __init__(self, call: Call, seed: int) -> None:
+        inputs = [None if x is None else Tensor.wrap(x) for x in call.arrays]
+        super().__init__(lambda *arrays: call.op(*arrays, **call.options), inputs, seed)
+        self.is_one_op, self.op_name, self.source = True, call.op.__name__, source_of(call.op)
+        code = inspect.unwrap(call.op).__code__
+        parameters = code.co_varnames[1 : code.co_argcount]
+        for i, (x, given) in enumerate(zip(inputs, call.inputs)):
+            if x is not None:
+                x.requires_grad = isinstance(given, Tensor) and given.requires_grad
+                self.hold(", ".join([f"input {i}", *parameters[i : i + 1]]), x)
+
+
+class Adapter(OfTensors):
+    def __init__(self, f: Callable[..., Any], inputs: Sequence[Any], seed: int) -> None:
+        super().__init__(f, inputs, seed)
+        if inspect.isfunction(f) and f.__code__.co_varnames[:1] == ("xp",):
+            raise Unfit(UNDECORATED)
+        self.own: dict[str, Tensor] = {}
+        for name, x in self.float_inputs(lambda x: isinstance(x, Tensor)).items():
+            self.own[name] = self.variable(x)
+            self.hold(name, self.own[name])
+        in_reach = Module()  # a module finds tensors in other modules, lists and dicts
+        vars(in_reach).update(named_by(f))
+        vars(in_reach).update({k: x for k, x in self.given().items() if isinstance(x, Module)})
+        self.modules = [module for _, module in in_reach.named_modules()]
+        for name, parameter in in_reach.named_parameters():
+            self.hold(f"parameter {name.lstrip('.')}", parameter)
+        # What else f closes over shows up in the ops of two runs; what it makes, in one only.
+        first, second = (
+            {x: None for call in self.calls(self.point) for x in call.inputs if type(x) is Tensor}
+            for _ in range(2)
+        )
+        for x in [x for x in second if x in first]:
+            self.hold("a closed-over tensor", x)
+
+    def variable(self, x: Any) -> Tensor:
+        return Tensor(x, requires_grad=True, device=x.device if isinstance(x, Tensor) else None)
+
+    def run(self) -> Any:
+        def argument(name: str, given: Any) -> Any:
+            if (x := self.own.get(name)) is not None:
+                # f may write `x += 1`, which a leaf would take for the update of a parameter.
+                return Tensor.wrap(x.data, Node("input", lambda g: (g,), [x], x.data))
+            if isinstance(given, Tensor):
+                return Tensor(given, device=default_device())
+            return to_device(given, "cpu") if is_array(given) and on_cpu else given
+
+        on_cpu = default_device() == "cpu"
+        return self.f(*self.arguments(argument))
+
+    def parts(self, point: Point) -> Sequence[Subject]:
+        calls = [call for call in self.calls(point) if call.output.requires_grad]
+        return [OneOp(call, self.seed) for call in calls if call.output.size]
+
+    def scores(self) -> list[Array]:
+        calls = self.calls(self.point)
+        inputs = [(x, call.options.get("axis")) for call in calls for x in call.arrays[:1]]
+        return [
+            np.moveaxis(to_device(x, "cpu"), axis if type(axis) is int else -1, -1)
+            for x, axis in inputs
+            if x is not None and x.ndim > (axis if type(axis) is int else 0)
+        ]
+
+    def like(self, array: Array, given: Any) -> Any:
+        return Tensor(array) if isinstance(given, Tensor) else super().like(array, given)
+
+
+def _outputs(result: Any) -> list[Any]:
+    """The tensors in a result. Arrays beside them are an op's extras."""
+    if isinstance(result, Tensor):
+        return [result]
+    found = list(leaves(result).values())
+    if any(map(inspect.isfunction, found)):
+        raise Unfit(UNDECORATED)
+    if any(hasattr(y, "grad_fn") or hasattr(y, "aval") for y in found):
+        raise Unfit("f returns arrays of PyTorch or JAX: give it inputs of that library too")
+    tensors = [y for y in found if isinstance(y, Tensor)]
+    arrays = [y if is_array(y) else np.asarray(y) for y in ([] if tensors else found)]
+    return tensors or [y for y in arrays if y.dtype.kind in "biufc"]

@@ -1,0 +1,136 @@
+"""Forward mode and curvature, from the complex step and with no second engine.
+
+F(x + i h v) = F(x) + i h F'(x) v + O(h²). With F = f that gives the product of the Jacobian with v,
+and with F = ∇f, which `backward` computes, the product of the Hessian with v.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..autograd import Tensor
+from ..backend import Array, to_device
+from .adapters.engine import Adapter
+from .appeal import has_masked_row
+from .compare import at_kink, complex_step_holds
+from .nests import leaves, map_leaves
+from .numeric import complex_step, norm
+from .site import Site
+from .subject import Gradients, Point, Subject
+
+
+def jvp(f: Callable[..., Any], inputs: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+    """y = f(*inputs), and the rate dy at which it changes as the inputs move along the tangents.
+
+    Both are NumPy arrays in float64, or containers of them. An input whose tangent is None stays
+    put; `detach` stops nothing, since no graph is used. An op that is not safe
+    for complex numbers is refused with a TypeError.
+    """
+    subject = Moving(f, inputs, tangents)
+    y = map_leaves(lambda _, x: np.array(to_device(x, "cpu")), subject.result(subject.point))
+    slopes = subject.cut(_slope(subject, subject, subject.v), list(leaves(y).values()))
+    by_name = {name: slopes.get(i) for i, name in enumerate(leaves(y))}
+    return y, map_leaves(lambda name, _: by_name[name], y)
+
+
+def hvp(f: Callable[..., Any], inputs: Sequence[Any], tangents: Sequence[Any]) -> list[Any]:
+    """The Hessian of the scalar f(*inputs) times the tangents: a NumPy array for each input.
+
+    The inputs may be parameters that f reads by itself, as in `model.parameters()`. An op whose
+    forward or backward pass is not safe for complex numbers is refused with a TypeError.
+    """
+    subject = Moving(f, inputs, tangents)
+    if (size := subject.value(subject.point).size) != 1:
+        raise ValueError(f"for a Hessian, f must give one number, not {size}")
+    gradient = Gradient(subject, np.ones(1))
+    terms = gradient.value(gradient.point) * np.concatenate(subject.v)
+    gap = abs(terms.sum() - _slope(subject, subject, subject.v)[0])
+    site = Site(subject, subject.point, "complex")
+    if gap > 1e-6 * norm(terms) + site.saturation and not at_kink(site):
+        raise TypeError("backward does not give the derivative of f; `gradcheck` shows why")
+    flat = _slope(gradient, subject, [*subject.v, np.zeros(1)])
+    products = subject.arrays(np.split(flat, np.cumsum([x.size for x in subject.point])[:-1]))
+    return [products.get(f"input {i}") for i in range(len(inputs))]
+
+
+class Moving(Adapter):
+    """f with a direction v for each of its variables."""
+
+    def __init__(self, f: Callable[..., Any], inputs: Any, tangents: Any) -> None:
+        if not all(isinstance(x, (list, tuple)) for x in (inputs, tangents)):
+            raise TypeError("inputs and tangents must be lists, with an array for each argument")
+        if len(inputs) != len(tangents):
+            raise ValueError(f"there are {len(inputs)} inputs but {len(tangents)} tangents")
+        self.tangents = {
+            f"input {i}": to_device(v, "cpu") for i, v in enumerate(tangents) if v is not None
+        }
+        super().__init__(f, inputs, seed=0)
+        self.v = []
+        for name, shape in zip(self.names, self.shapes):
+            if (v := self.tangents.get(name, np.zeros(shape))).shape != shape:
+                raise ValueError(f"{name} has the shape {shape}, but its tangent has {v.shape}")
+            self.v.append(v.astype(np.float64).ravel())
+
+    def outputs(self, point: Point) -> list[Array]:
+        """An op's extras have a derivative too."""
+        return [to_device(y, "cpu") for y in leaves(self.result(point)).values()]
+
+    def float_inputs(self, is_own: Any = None) -> dict[str, Any]:
+        return {k: x for i, x in enumerate(self.inputs) if (k := f"input {i}") in self.tangents}
+
+    def variable(self, x: Any) -> Tensor:
+        """A parameter stands for itself, so it moves also where f reads it from its model."""
+        if isinstance(x, Tensor) and x.source is x and all(x is not y for y in self.variables):
+            return x
+        return Tensor(x, requires_grad=True, dtype=np.float64)
+
+
+class Gradient(Subject):
+    """A subject's backward pass, as a function of that subject's variables and of g."""
+
+    def __init__(self, of: Subject, g: Array) -> None:
+        super().__init__(of.f, of.inputs, of.seed)
+        self.of, self.point, self.is_one_op = of, [*of.point, g], of.is_one_op
+
+    def outputs(self, point: Point) -> list[Array]:
+        *xs, g = (x.astype(np.result_type(*point)) for x in point)  # all complex, if one is
+        return self.of.gradients(xs, g[None])
+
+    def backward(self, point: Point, upstreams: Array) -> list[Gradients]:
+        raise TypeError("a gradient has no backward pass")
+
+
+def _slope(F: Subject, f: Subject, v: Point) -> Array:
+    """The derivative of F, which is f or its gradient, along v: if differences confirm it."""
+    length = max((abs(step).max(initial=0) for step in v), default=0) or 1
+    reach = {i: step / length for i, step in enumerate(v)}
+    with np.errstate(all="ignore"):
+        y, site = F.value(F.point), Site(F, F.point, "complex", reach=reach)
+        moving = [i for i, step in reach.items() if step.any()]
+        if moving and not (holds := complex_step_holds(site, moving)):
+            _refuse_unsafe_ops(f, backward_too=F is not f)
+            if holds is False and not has_masked_row(f):
+                raise TypeError("f is not safe for complex numbers, in a step outside its ops")
+
+        def line(t: complex) -> Array:
+            return F.value([x + t * reach[i] for i, x in enumerate(F.point)])
+
+        slope = complex_step(line)
+        # A slope that grows as the step shrinks is infinite, as that of √x at 0.
+        slope[abs(slope) > 2 * abs(complex_step(line, 2.0**-100))] *= np.inf
+    return np.where(np.isnan(y), np.nan, length * slope)
+
+
+def _refuse_unsafe_ops(f: Subject, backward_too: bool) -> None:
+    for part in f.parts(f.point):
+        passes = {"forward": part}
+        if backward_too:
+            passes["backward"] = Gradient(part, Site(part, part.point, "complex").g)
+        for name, F in passes.items():
+            site = Site(F, F.point, "complex")
+            if any(complex_step_holds(site, [i]) is False for i, x in enumerate(F.point) if x.size):
+                raise TypeError(
+                    f"the {name} pass of the op {part.op_name!r} is not safe for complex numbers: "
+                    "abs, var, sign and real buffers lose the imaginary part"
+                )
