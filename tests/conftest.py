@@ -1,12 +1,11 @@
+import contextlib
 import os
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import minicnn as mc
-from minicnn.backend import rows
 
-from .backend import stand_in
 from .support import toy_pairs
 
 common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
@@ -17,14 +16,11 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
 def pytest_addoption(parser):
-    about = "where tensors live; stand-in is a strict imitation of CuPy that needs no GPU"
-    parser.addoption("--device", choices=["cpu", "gpu", "stand-in"], default="cpu", help=about)
+    parser.addoption("--device", choices=["cpu", "gpu"], default="cpu", help="where tensors live")
 
 
 def pytest_configure(config):
-    os.environ["MINICNN_DEVICE"] = "cpu" if config.option.device == "cpu" else "gpu"
-    if config.option.device == "stand-in":
-        stand_in.install()
+    os.environ["MINICNN_DEVICE"] = config.option.device
 
 
 def pytest_runtest_setup(item):
@@ -32,7 +28,7 @@ def pytest_runtest_setup(item):
     if device != "cpu" and item.get_closest_marker("cpu_only"):
         pytest.skip("for the CPU only")
     if device == "cpu" and item.get_closest_marker("gpu_only"):
-        pytest.skip("needs --device gpu or --device stand-in")
+        pytest.skip("needs --device gpu")
 
 
 @pytest.fixture(autouse=True)
@@ -41,12 +37,14 @@ def _seed():
 
 
 @pytest.fixture(params=["numba", "arrays"])
-def kernels(request, monkeypatch):
-    """Runs a test on the compiled kernels, and again on their array definitions."""
+def kernels(request):
+    """Runs a test with Numba's twins, and again with NumPy's."""
     if request.param == "numba":
         pytest.importorskip("numba")
-    else:
-        monkeypatch.setattr(rows, "_numba_twins", lambda: None)
+    elif request.config.option.device != "cpu":
+        pytest.skip("a GPU has one set of kernels")
+    with mc.accel.without_numba() if request.param == "arrays" else contextlib.nullcontext():
+        yield
 
 
 @pytest.fixture(scope="session")

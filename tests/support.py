@@ -1,5 +1,6 @@
 """Helpers that several test files share."""
 
+import contextlib
 import gzip
 import json
 import random
@@ -8,6 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from safetensors.numpy import load_file
 
 import minicnn as mc
@@ -102,3 +104,13 @@ def write_toy_multi30k(folder):
             for name, content in files.items():
                 (path := folder / "data/multi30k" / name).parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(content)
+
+
+@contextlib.contextmanager
+def device_calls():
+    """Yields a dict, which gets what the block asked of a GPU that can count that."""
+    simulator, counts = pytest.importorskip("simulated_gpu"), {}
+    before = simulator.counts()
+    yield counts
+    counts.update({key: count - before[key] for key, count in simulator.counts().items()})
+    counts["calls"] = sum(counts[k] for k in ("kernels", "products", "copies", "uploads", "graphs"))

@@ -1,1 +1,7 @@
-"""Faster twins of plain functions. The math never imports them."""
+"""Faster twins of plain functions. Importing this registers them; the math never does.
+
+Numba and CuPy load when a twin first needs them.
+"""
+
+from . import elementwise, forests, fusion, packing, replay, special, weights, winograd
+from .switches import disabled, sustained, without_numba

@@ -2,10 +2,9 @@
 
 import itertools
 import operator
+import reprlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
-
-import numpy as np
 
 from ..backend import Array, freeze, is_array
 
@@ -21,11 +20,28 @@ class Node:
     __slots__ = ("name", "backward", "sources", "shape", "dtype", "time")
 
     def __init__(self, name: str, backward: Backward, sources: list[Source], output: Array) -> None:
-        self.name = name
-        self.backward: Backward | None = backward
-        self.sources = sources  # one for each positional input; None where no gradient is wanted
-        self.shape, self.dtype = output.shape, output.dtype
-        self.time = next(_clock)
+        self.backward: Any = backward  # None once it has run
+        self.name, self.sources = name, sources  # a source is None where no gradient is wanted
+        self.shape, self.dtype, self.time = output.shape, output.dtype, next(_clock)
+
+    def gradients(self, g: Array) -> Iterator[tuple[Source, Array]]:
+        """Run the op's backward pass, and make sure that what it returns fits each source."""
+        try:
+            gradients = self.backward(g)
+        except Exception as error:
+            error.add_note(f"in the backward pass of the op {self.name!r}")
+            raise
+        if not isinstance(gradients, (tuple, list)) or len(gradients) > len(self.sources):
+            raise TypeError(self.mistake(f"a tuple for its {len(self.sources)} inputs", gradients))
+        for i, (source, dx) in enumerate(itertools.zip_longest(self.sources, gradients)):
+            if source is not None:
+                if getattr(dx, "shape", None) != source.shape or not hasattr(dx, "astype"):
+                    raise ValueError(self.mistake(f"shape {source.shape} for input {i}", dx))
+                yield source, dx if dx.dtype is source.dtype else dx.astype(source.dtype)
+
+    def mistake(self, wanted: str, got: Any) -> str:
+        got = f"an array of shape {got.shape}" if is_array(got) else reprlib.repr(got)
+        return f"the backward pass of the op {self.name!r} must return {wanted}, not {got}"
 
 
 def nodes_behind(root: Source) -> list[Node]:
@@ -54,39 +70,8 @@ def walk(root: Source, upstream: Array, keep_graph: bool) -> Iterator[tuple[Sour
     for node in nodes_behind(root):
         g = freeze(pending.pop(node))  # several nodes may share this array
         yield node, g
-        for source, gradient in zip(node.sources, _input_gradients(node, g)):
-            if source is not None:
-                usual = type(gradient) is type(g) and gradient.dtype is source.dtype
-                if not usual or gradient.shape != source.shape:
-                    gradient = _checked(node, source, gradient)
-                pending[source] = pending[source] + gradient if source in pending else gradient
+        for source, gradient in node.gradients(g):
+            pending[source] = pending[source] + gradient if source in pending else gradient
         if not keep_graph:
             node.backward = None  # frees the arrays that it kept from the forward pass
     yield from pending.items()
-
-
-def _input_gradients(node: Node, g: Array) -> Sequence[Array]:
-    assert node.backward is not None
-    try:
-        gradients = node.backward(g)
-    except Exception as error:
-        error.add_note(f"in the backward pass of the op {node.name!r}")
-        raise
-    if not isinstance(gradients, (tuple, list)) or len(gradients) != len(node.sources):
-        raise TypeError(
-            f"the backward pass of the op {node.name!r} must return a tuple with one entry "
-            f"for each of its {len(node.sources)} positional inputs"
-        )
-    return gradients
-
-
-def _checked(node: Node, source: Source, gradient: Array) -> Array:
-    shape = getattr(gradient, "shape", None)
-    if shape != source.shape or not (is_array(gradient) or isinstance(gradient, np.generic)):
-        got = f"a gradient of shape {shape}" if is_array(gradient) else repr(gradient)
-        position = next(i for i, other in enumerate(node.sources) if other is source)
-        raise ValueError(
-            f"the backward pass of the op {node.name!r} returned {got} for input {position}, "
-            f"which needs an array of shape {source.shape}"
-        )
-    return gradient if gradient.dtype == source.dtype else gradient.astype(source.dtype)

@@ -1,4 +1,4 @@
-"""Everything that depends on where arrays live. Only this package imports CuPy or Numba."""
+"""Where arrays live, and the few array functions that NumPy and CuPy lack."""
 
 from . import ranks
 from .arrays import (
@@ -6,6 +6,7 @@ from .arrays import (
     ArrayModule,
     DeviceError,
     array_module,
+    as_array,
     check_ids,
     check_index,
     cupy,
@@ -13,14 +14,15 @@ from .arrays import (
     device_of,
     freeze,
     is_array,
-    sum_of_products,
     to_device,
     using_device,
-    zero_outside,
 )
 from .context import setting
-from .memory import aligned_copy, aligned_empty, keep_freed_memory
+from .memory import check_memory, keep_freed_memory, own_copy
+from .operands import Floats, Mask, Numbers, check_numbers, complex_step, unify
 from .random import generator, keep_mask, portable_masks, seed, seeded
-from .rows import by_tokens, dense_advantage, gather_dot, gather_sum, scatter_sum
-from .special import normal_cdf
+from .rows import gather_dot, gather_sum, scatter_sum
+from .special import log_sum_exp, normal_cdf
+from .sums import Axis, add_at, column_sums, dot_over, itself, joint_norm, sum_over, total, wide
 from .threads import parallel_map, pieces, thread_count
+from .twins import kernel, tunable

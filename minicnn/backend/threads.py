@@ -5,19 +5,24 @@ so giving each core its own rows, and a one-thread BLAS, runs all of the work in
 """
 
 import functools
+import math
 import os
 import threading
 from collections.abc import Callable, Sequence
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
+from pathlib import Path
 from typing import Any, TypeVar
 
 from .arrays import Array, device_of
+from .context import setting
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 CACHE_BYTES = 1 << 20  # smaller pieces lose more to the interpreter lock than they gain in cache
+CGROUPS = Path("/sys/fs/cgroup")
 _cores_taken = threading.Lock()
+_alone = ContextVar("alone", default=False)  # whether this thread has just one core
 
 
 @functools.cache
@@ -35,9 +40,30 @@ def _pool(process: int) -> Any:
     return ThreadPoolExecutor(os.cpu_count())
 
 
+@functools.cache
+def usable_cores() -> int:
+    """The cores that this process may run on, or its container's share of their time."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = [cores or 1]
+    group = _words(Path("/proc/self/cgroup"))[-1:] or ["/"]
+    own = CGROUPS / group[0].rpartition(":")[2].lstrip("/")
+    for folder in own, *own.parents, CGROUPS / "cpu":  # the last is version 1's
+        files = ["cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        quota = [word for name in files for word in _words(folder / name)]
+        if quota and quota[0].isdigit():
+            limits.append(math.ceil(int(quota[0]) / int(quota[1])))
+    return min(limits)
+
+
+def _words(path: Path) -> list[str]:
+    return path.read_text().split() if os.access(path, os.R_OK) else []
+
+
 def thread_count() -> int:
-    """As many as the BLAS would use, so OMP_NUM_THREADS governs both."""
-    return min((pool.num_threads for pool in _blas().lib_controllers), default=os.cpu_count() or 1)
+    """As many as the BLAS would use, so OMP_NUM_THREADS governs both, and at most the cores."""
+    if _alone.get():
+        return 1
+    return min([usable_cores(), *(pool.num_threads for pool in _blas().lib_controllers)])
 
 
 def parallel_map(
@@ -50,8 +76,10 @@ def parallel_map(
 
     def work() -> None:
         try:
-            for i, item in waiting:
-                results[i] = function(item)
+            # MKL and OpenMP keep their limits for each thread, so each sets its own.
+            with _blas().limit(limits=1), setting(_alone, True):
+                for i, item in waiting:
+                    results[i] = function(item)
         finally:
             list(waiting)  # after an error, the other threads start nothing new
 

@@ -34,7 +34,7 @@ def grow(x: Array, y: Array, weight: Array, K: int, D: int) -> tuple[Array, Arra
         w_in[row], bias[row] = direction(x[tokens], rest[tokens], weight[tokens], start)
 
     def take_away(part: slice) -> None:
-        rest[part] -= gather_sum(active[part], w_out, rows[part])
+        rest[part] -= gather_sum(np, active[part], w_out, rows[part])
 
     for root in range(0, K * N, N):
         rows = np.full((len(x), 1), root)
@@ -42,9 +42,9 @@ def grow(x: Array, y: Array, weight: Array, K: int, D: int) -> tuple[Array, Arra
             order = shuffled[np.argsort(rows[shuffled, 0], kind="stable")]
             level, firsts = np.unique(rows[order, 0], return_index=True)
             parallel_map(split, list(zip(level, np.split(order, firsts[1:]))))
-            logits = gather_dot(x, w_in, rows) + bias[rows]
+            logits = gather_dot(np, x, w_in, rows) + bias[rows]
             active = ops.gelu(logits).numpy()
-            sums = scatter_sum(active * weight[:, None], rest, rows, K * N)[level]
+            sums = scatter_sum(np, active * weight[:, None], rest, rows, K * N)[level]
             w_out[level] = sums / energy(active, rows, weight, K * N)[level]
             parallel_map(take_away, pieces(x))
             visits.append((rows, active))
@@ -83,12 +83,15 @@ def least_squares(active: Array, rows: Array, rest: Array, weight: Array, w_out:
     """
     weighted, nodes = active * weight[:, None], len(w_out)
     diagonal, change = energy(active, rows, weight, nodes), np.zeros_like(w_out)
-    r = scatter_sum(weighted, rest, rows, nodes) - RIDGE * w_out
+    r = scatter_sum(np, weighted, rest, rows, nodes) - RIDGE * w_out
     step, size = np.zeros_like(r), 1.0
     for _ in range(6):
         size, before = float(np.vdot(r, r / diagonal)) + 1e-30, size
         step = r / diagonal + size / before * step
-        effect = scatter_sum(weighted, gather_sum(active, step, rows), rows, nodes) + RIDGE * step
+        effect = (
+            scatter_sum(np, weighted, gather_sum(np, active, step, rows), rows, nodes)
+            + RIDGE * step
+        )
         length = size / (float(np.vdot(step, effect)) + 1e-30)
         change += length * step
         r -= length * effect

@@ -1,7 +1,6 @@
 """Hypothesis strategies for testing ops, yours included. They need the `test` extra.
 
-Hypothesis chooses, and shrinks, the shapes and a seed. The values are normal draws from that seed,
-because its own favourite floats (0, equal values) would put nearly every case on a kink.
+Hypothesis chooses, and shrinks, the sizes and a seed; the values are normal draws from that seed.
 """
 
 from typing import Any
@@ -10,39 +9,43 @@ import numpy as np
 from hypothesis import strategies as st
 
 from ..backend import Array
+from .draws import Draw
+
+
+@st.composite
+def draws(draw: st.DrawFn) -> Draw:
+    """A `Draw` whose sizes Hypothesis picks. Use it with `st.data()`, or inside a strategy."""
+    return Draw(draw(st.integers(0, 2**32)), lambda low, high: draw(st.integers(low, high)))
+
 
 dtypes = st.sampled_from([np.float64, np.float32])
-generators = st.integers(0, 2**32).map(np.random.default_rng)
-shapes = st.lists(st.integers(1, 4), max_size=3).map(tuple)
+generators = draws().map(lambda d: d.rng)
+shapes = draws().map(Draw.shape)
 
 
 def arrays(shape: tuple[int, ...], dtype: Any = np.float64) -> st.SearchStrategy[Array]:
     """Standard normal arrays of one shape."""
-    return generators.map(lambda rng: rng.normal(size=shape).astype(dtype))
+    return draws().map(lambda d: d(*shape).astype(dtype))
 
 
-@st.composite
-def sequences(draw: st.DrawFn, max_time: int = 9, max_channels: int = 5) -> tuple[Array, Array]:
+def sequences(max_time: int = 9, max_channels: int = 5) -> st.SearchStrategy[tuple[Array, Array]]:
     """x (batch, time, channels) and the lengths of its sentences, at least one of them padded."""
-    time, channels = draw(st.integers(2, max_time)), draw(st.integers(1, max_channels))
-    lengths = [draw(st.integers(1, time - 1)), *draw(st.lists(st.integers(1, time), max_size=2))]
-    return draw(arrays((len(lengths), time, channels))), np.array(lengths)
+    return draws().map(lambda d: d.sequences(max_time, max_channels))
 
 
-@st.composite
-def convolutions(draw: st.DrawFn, max_kernel: int = 6) -> list[Array]:
+def convolutions(max_kernel: int = 6) -> st.SearchStrategy[list[Array]]:
     """x (B, T, C), w (k, C, O) and b (O,), with O even."""
-    (x, _), rng = draw(sequences()), draw(generators)
-    k, out = draw(st.integers(1, max_kernel)), 2 * draw(st.integers(1, 3))
-    return [x, rng.normal(size=(k, x.shape[2], out)), rng.normal(size=out)]
+    return draws().map(lambda d: [x := d.sequences(9)[0], *d.kernel(x.shape[2], max_kernel)])
 
 
-@st.composite
 def forests(
-    draw: st.DrawFn, max_trees: int = 4, max_depth: int = 8
-) -> tuple[list[Array], int, int]:
+    max_trees: int = 4, max_depth: int = 8
+) -> st.SearchStrategy[tuple[list[Array], int, int]]:
     """The arrays x, w_in, w_out and bias of a tree layer, then K and D."""
-    tokens, width, K, D = (draw(st.integers(1, high)) for high in (12, 7, max_trees, max_depth))
-    rng, rows = draw(generators), K * (2**D - 1)
-    sizes = (tokens, width), (rows, width), (rows, width), (rows,)
-    return [rng.normal(size=size) for size in sizes], K, D
+
+    def forest(d: Draw) -> tuple[list[Array], int, int]:
+        x = d(d.size(1, 12), d.size(1, 7))
+        weights, K, D = d.forest(x.shape[1], max_trees, max_depth)
+        return [x, *weights], K, D
+
+    return draws().map(forest)

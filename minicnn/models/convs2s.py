@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import nn, ops
 from ..autograd import Tensor
-from ..backend import Array, array_module, to_device
+from ..backend import Array, array_module, as_array, to_device
 from ..ids import PAD
 
 FIRST_POSITION = 2  # fairseq leaves rows 0 and 1 of a position table unused
@@ -32,6 +32,7 @@ class ConvS2SConfig:
     dropout: float = 0.1
     max_source_length: int = 1022
     max_target_length: int = 1022
+    share_embeddings: bool = False  # both sides have one vocabulary, and one table for it
 
     def __post_init__(self) -> None:
         for side in self.encoder_layers, self.decoder_layers:
@@ -44,6 +45,8 @@ class ConvS2SConfig:
             raise ValueError("attention needs a flag for each decoder layer, at least one true")
         if self.tie_embeddings and self.out_embed_dim not in (None, self.embed_dim):
             raise ValueError("tied embeddings need out_embed_dim to equal embed_dim")
+        if self.share_embeddings and self.src_vocab != self.tgt_vocab:
+            raise ValueError("shared embeddings need the same vocabulary on both sides")
         if not 0 <= self.dropout < 1:
             raise ValueError(f"dropout must be at least 0 and below 1, not {self.dropout}")
 
@@ -119,10 +122,11 @@ class Stack(nn.Module):
             previous = width
         self.fc2 = nn.NormedLinear(previous, outputs)
 
-    def embed(self, ids: Array, positions: Array) -> Tensor:
-        if (length := positions.max(initial=0) + 1) > self.max_length:
+    def embed(self, ids: Array, positions: Array, width: int) -> Tensor:
+        if width > self.max_length and (length := int(positions.max()) + 1) > self.max_length:
             raise ValueError(f"{length} tokens are more than this model's {self.max_length}")
-        return self.drop(self.embed_tokens(ids) + self.embed_positions(positions + FIRST_POSITION))
+        places = ops.dense.lookup(self.embed_positions.weight, positions + FIRST_POSITION)
+        return self.drop(self.embed_tokens(ids) + places)
 
     def close_block(self, layer: int, h: Tensor, x: Tensor) -> Tensor:
         """Add the block's input x to its result h; then apply the block's trees, if any."""
@@ -139,7 +143,7 @@ class Encoder(Stack):
     def forward(self, src: Any, gradient_scale: float = 1.0) -> Encoded:
         src = _id_matrix(src)
         mask = src != PAD
-        e = self.embed(src, mask.cumsum(axis=1) - 1)  # only real tokens are numbered
+        e = self.embed(src, mask.cumsum(axis=1) - 1, src.shape[1])  # only real tokens are numbered
         mask = to_device(mask, e.device)
         x = self.fc1(e)
         for layer, convolution in enumerate(self.convolutions):
@@ -195,7 +199,8 @@ class Decoder(Stack):
     ) -> tuple[Tensor, dict[int, Array]]:
         """The logits, and each attending layer's weights. With a cache, give only new tokens."""
         prev = _id_matrix(prev)
-        e = self.embed(prev, np.arange(prev.shape[1]) + (cache.position if cache else 0))
+        end = prev.shape[1] + (cache.position if cache else 0)
+        e = self.embed(prev, np.arange(end - prev.shape[1], end), end)
         x, weights = self.fc1(e), {}
         for layer, convolution in enumerate(self.convolutions):
             h = self.drop(x)
@@ -204,7 +209,7 @@ class Decoder(Stack):
                 h, weights[layer] = self.attention[layer](h, e, source)
             x = self.close_block(layer, h, x)
         if cache:
-            cache.position += prev.shape[1]
+            cache.position = end
         return self.fc3(self.drop(self.fc2(x))), weights
 
 
@@ -215,6 +220,8 @@ class ConvS2S(nn.Module):
         self.config = ConvS2SConfig(src_vocab, tgt_vocab, **options)
         nn.init.check_memory(self.config.least_weights)
         self.encoder, self.decoder = Encoder(self.config), Decoder(self.config)
+        if self.config.share_embeddings:
+            self.encoder.embed_tokens = self.decoder.embed_tokens
 
     def forward(self, src: Any, prev: Any, scale_encoder_gradient: bool = False) -> Tensor:
         """Logits (B, T, V) for the token after each of prev (B, T), given src (B, S).
@@ -229,8 +236,7 @@ class ConvS2S(nn.Module):
 
 
 def _id_matrix(ids: Any) -> Array:
-    """Ids stay on the CPU, where they can be checked without waiting for a GPU."""
-    ids = to_device(ids, "cpu")
+    ids = ids.data if isinstance(ids, Tensor) else as_array(ids)
     if ids.ndim != 2 or ids.size == 0:
         raise ValueError(f"token ids must be a non-empty (batch, time) array, not {ids.shape}")
     return ids

@@ -13,6 +13,6 @@ from .layers import (
     Sequential,
 )
 from .module import Module
-from .optimizers import Adam, Muon, Nesterov, Optimizer
+from .optimizers import SGD, Adam, Muon, Nesterov, Optimizer
 from .routing import Routing, record_routings
 from .schedules import shrink_on_plateau, warmup_then_linear

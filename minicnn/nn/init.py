@@ -1,14 +1,13 @@
 """Initial values of parameters, in float32."""
 
 import math
-import os
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from ..autograd import Tensor, tensor
-from ..backend import generator, setting
+from ..backend import check_memory, generator, setting
 
 _blank = ContextVar("blank", default=False)
 
@@ -35,13 +34,3 @@ def uniform(shape: tuple[int, ...], bound: float) -> Tensor:
     if not _blank.get():
         parameter.data = (generator().random(shape, np.float32) - 0.5) * (2 * bound)
     return parameter
-
-
-def check_memory(weights: int) -> None:
-    """Refuse at once what would otherwise swap or be killed minutes later."""
-    if hasattr(os, "sysconf"):
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        if 4 * weights > memory // 2:  # making or updating an array takes a second one
-            raise MemoryError(
-                f"{weights:,} weights do not fit in this machine's {memory / 2**30:.0f} GiB"
-            )

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import ops
-from ..autograd import Tensor, is_recording, no_grad, tensor
-from ..backend import Array
+from ..autograd import Tensor, no_grad, tensor
+from ..backend import Array, ArrayModule, array_module, tunable
 from . import init
 from .module import Module
 from .routing import Routing, record_routings
@@ -34,16 +34,14 @@ class WeightNormed(Module):
         lengths = (self.weight_v.numpy() ** 2).sum(axis=others, keepdims=True) ** 0.5
         self.weight_g = tensor(lengths, requires_grad=True)  # so that the weight starts as v
         self.bias = init.constant((shape[unit_axis],), 0)
-        self._cache: tuple[Array, Array, Array] = (None, None, None)
 
     def weight(self) -> Tensor:
-        if is_recording():
-            return ops.weight_norm(self.weight_v, self.weight_g)
-        # Decoding asks at every step. Arrays never change, so the same arrays mean the same weight.
-        v, g = self.weight_v.data, self.weight_g.data
-        if self._cache[0] is not v or self._cache[1] is not g:
-            self._cache = v, g, ops.weight_norm(self.weight_v, self.weight_g).data
-        return Tensor.wrap(self._cache[2])
+        return normed_weight(array_module(self.weight_v.data), self)
+
+
+@tunable
+def normed_weight(xp: ArrayModule, layer: WeightNormed) -> Tensor:
+    return ops.weight_norm(layer.weight_v, layer.weight_g)
 
 
 class NormedLinear(WeightNormed):

@@ -1,10 +1,10 @@
 """Module: an object whose attributes hold parameters and other modules."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
-from ..autograd import Tensor
-from ..backend import Array, to_device
+from ..autograd import Tensor, grad
+from ..backend import Array, ArrayModule, device_of, is_array, to_device, tunable
 
 
 class Module:
@@ -20,11 +20,11 @@ class Module:
 
     def named_modules(self) -> list[tuple[str, "Module"]]:
         """This module, named "", and all inside it."""
-        return [(name, x) for name, x in _members("", self, set()) if isinstance(x, Module)]
+        return [(name, x) for name, x, *_ in members(self, set()) if isinstance(x, Module)]
 
     def named_parameters(self) -> list[tuple[str, Tensor]]:
         """Every leaf tensor, frozen ones too, under the first dotted path that reaches it."""
-        return [(name, x) for name, x in _members("", self, set()) if isinstance(x, Tensor)]
+        return [(name, x) for name, x, *_ in members(self, set()) if isinstance(x, Tensor)]
 
     def parameters(self) -> list[Tensor]:
         return [parameter for _, parameter in self.named_parameters()]
@@ -58,23 +58,30 @@ class Module:
         return self
 
     def state_dict(self) -> dict[str, Array]:
-        """The parameters by name, as read-only NumPy arrays."""
-        return {name: parameter.numpy() for name, parameter in self.named_parameters()}
+        """The parameters, and any plain arrays, by name, as read-only NumPy arrays."""
+        kept = [(name, x) for name, x, *_ in members(self, set()) if not isinstance(x, Module)]
+        return {name: (Tensor(x) if is_array(x) else x).numpy() for name, x in kept}
 
     def load_state_dict(self, weights: Mapping[str, Array], keep_dtype: bool = False) -> Self:
         """Take a copy of `weights`, converted to the model's dtype unless `keep_dtype`.
 
         If any name or shape does not fit, nothing changes.
         """
-        own = dict(self.named_parameters())
+        own = {name: x for name, *x in members(self, set()) if not isinstance(x[0], Module)}
         for name in [*own, *weights]:
             if name not in own or name not in weights:
                 raise ValueError(f"the weight {name} is {'missing' if name in own else 'unknown'}")
-            if weights[name].shape != own[name].shape:
-                raise ValueError(f"{name} has shape {weights[name].shape}, not {own[name].shape}")
-        for name, parameter in own.items():
-            dtype = None if keep_dtype else parameter.dtype
-            parameter.adopt(Tensor(weights[name], dtype=dtype, device=parameter.device).data)
+            if weights[name].shape != (shape := own[name][0].shape):
+                raise ValueError(f"{name} has shape {weights[name].shape}, not {shape}")
+        for name, (x, holder, key) in own.items():
+            device = device_of(x) if is_array(x) else x.device
+            new = Tensor(weights[name], dtype=None if keep_dtype else x.dtype, device=device).data
+            if not is_array(x):
+                x.adopt(new)
+            elif isinstance(holder, tuple):
+                x[...] = new
+            else:
+                holder[key] = new.copy()
         return self
 
     def __repr__(self) -> str:
@@ -92,14 +99,25 @@ class Module:
         return "\n".join(lines)
 
 
-def _members(name: str, value: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:
-    if id(value) in seen:
+def members(x: Any, seen: set[int], name: str = "", *place: Any) -> Iterator[tuple[Any, ...]]:
+    """(name, member, what holds it, its key there) for each module, leaf tensor and array."""
+    if id(x) in seen:
         return
-    seen.add(id(value))
-    if isinstance(value, Module) or (isinstance(value, Tensor) and value.node is None):
-        yield name, value
-    if isinstance(value, Module):
-        value = vars(value)
-    if isinstance(value, (dict, list, tuple)):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _members(f"{name}.{key}" if name else str(key), item, seen)
+    seen.add(id(x))
+    is_numbers = is_array(x) and x.dtype.kind in "biuf"
+    if isinstance(x, Module) or is_numbers or (isinstance(x, Tensor) and x.node is None):
+        yield name, x, *place
+    holder = vars(x) if isinstance(x, Module) else x
+    if isinstance(holder, (dict, list, tuple)):
+        for key, item in holder.items() if isinstance(holder, dict) else enumerate(holder):
+            yield from members(item, seen, f"{name}.{key}" if name else str(key), holder, key)
+
+
+@tunable
+def differentiate(
+    xp: ArrayModule, model: Module, parameters: list[Tensor], loss: Callable[..., Tensor], *job: Any
+) -> list[Array]:
+    """`loss(model, *arrays, **settings) / count`, and then its gradient for each parameter."""
+    arrays, settings, count = job
+    mean = loss(model, *arrays, **settings) / count
+    return [mean.data, *grad(mean, parameters)]

@@ -4,21 +4,17 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from ..autograd import Tensor
-from ..backend import (
-    Array,
-    ArrayModule,
-    aligned_empty,
-    array_module,
-    parallel_map,
-    pieces,
-    sum_of_products,
-    to_device,
-)
+from ..backend import Array, ArrayModule, array_module, joint_norm, kernel, to_device, tunable
+
+Arrays = tuple[Array, ...]
+HUGE = 1e16  # sums of the squares of larger gradients overflow in float32
 
 
 class Optimizer:
-    """Clips the gradients, then applies `update` to each parameter. Set `lr` at any time.
+    """Clips the gradients, then applies `rule` to each parameter. Set `lr` at any time.
 
     Weight decay shrinks the weights themselves, as in AdamW (Loshchilov and Hutter 2019).
     """
@@ -34,62 +30,78 @@ class Optimizer:
     ) -> None:
         self.parameters = list(dict.fromkeys(parameters))
         self.lr, self.clip_norm, self.weight_decay, self.steps = lr, clip_norm, weight_decay, 0
-        self.buffers = {
-            p: array_module(p.data).zeros((self.buffer_count, p.size), p.dtype)
-            for p in self.parameters
-        }
+        self.updates = dict.fromkeys(self.parameters, 0)  # the steps in which each had a gradient
+        zeros = {p: array_module(p.data).zeros(p.shape, p.dtype) for p in self.parameters}
+        self.buffers = {p: [zeros[p]] * self.buffer_count for p in self.parameters}
 
     def zero_grad(self) -> None:
         for parameter in self.parameters:
             parameter.grad = None
 
-    def state_dict(self, names: Mapping[Tensor, str]) -> dict[str, Array]:
-        """The buffers of each parameter, under its name, as NumPy arrays."""
-        return {names[p]: to_device(self.buffers[p], "cpu") for p in self.parameters}
-
-    def load_state_dict(
-        self, names: Mapping[Tensor, str], state: Mapping[str, Array], steps: int
-    ) -> None:
-        """Go on from what `state_dict` gave after `steps` updates."""
-        self.steps = steps
-        for p in self.parameters:
-            self.buffers[p][...] = to_device(state[names[p]], p.device)
-
     def gradient_norm(self) -> Array:
         """Over all parameters together, on their device."""
-        flat = [p.grad.ravel() for p in self.parameters if p.grad is not None]
-        return sum(g.dot(g) for g in flat) ** 0.5
+        gradients = [p.grad for p in self.parameters if p.grad is not None]
+        return joint_norm(array_module(self.parameters[0].data), gradients)
 
     def step(self, norm: float | None = None) -> None:
         """Update each parameter that has a gradient. Give their norm if you have it already."""
         norm = float(self.gradient_norm()) if norm is None else norm
         if not math.isfinite(norm):
             raise FloatingPointError("the gradient is not finite, so no weight was changed")
-        scale = min(1.0, self.clip_norm / (norm + 1e-6))
-        self.steps += 1
-        moving = sorted((p for p in self.parameters if p.grad is not None), key=lambda p: -p.size)
-        work = sum(p.size for p in moving if p.device == "cpu")
-        parallel_map(lambda p: self.move(p, p.grad, scale), moving, worthwhile=work > 1 << 19)
+        scale, self.steps = min(1.0, self.clip_norm / (norm + 1e-6)), self.steps + 1
+        moving = [p for p in self.parameters if p.grad is not None]
+        for p in moving:
+            self.updates[p] += 1
+            p.grad = p.grad.astype(float) if scale * norm > HUGE else p.grad
+        move_all(array_module(self.parameters[0].data), self, moving, scale)
 
-    def move(self, p: Tensor, g: Array, scale: float) -> None:
-        xp, old, g = array_module(g), p.data.ravel(), g.ravel()
-        new, shrink = aligned_empty(xp, old.shape, old.dtype), 1 - self.lr * self.weight_decay
-        for piece in self.pieces(p):
-            change = self.update(xp, p, g[piece] * scale, *self.buffers[p][:, piece])
-            xp.add(old[piece] * shrink if shrink < 1 else old[piece], change, out=new[piece])
-        p.adopt(new.reshape(p.shape))
+    def move(self, p: Tensor, scale: float) -> None:
+        theta, *self.buffers[p] = self.rule(p, p.data, p.grad, scale, *self.buffers[p])
+        p.adopt(theta.astype(p.dtype, copy=False))
 
-    def pieces(self, p: Tensor) -> list[slice]:
-        """An elementwise update is fastest on pieces that stay in the cache."""
-        return pieces(p.data.ravel())
+    def rule(self, p: Tensor, theta: Array, g: Array, scale: float, *buffers: Array) -> Arrays:
+        """The next values of p and of its buffers, given the clipped gradient `scale * g`."""
+        raise NotImplementedError(f"{type(self).__name__} defines no rule")
 
-    def update(self, xp: ArrayModule, p: Tensor, g: Array, *buffers: Array) -> Array:
-        """The change to a flat piece of p. May overwrite g; keeps its state in the buffers."""
-        raise NotImplementedError
+    @property
+    def keep(self) -> float:
+        """The share of each weight that decay leaves."""
+        return 1 - self.lr * self.weight_decay
+
+    def state_dict(self, names: Mapping[Tensor, str]) -> dict[str, Array]:
+        """Each parameter's buffers, as the rows of a NumPy array under its name, and `updates`."""
+        state = {"updates": np.array([*self.updates.values()])}
+        for p in self.parameters:
+            state[names[p]] = np.array([to_device(x, "cpu").ravel() for x in self.buffers[p]])
+        return state
+
+    def load_state_dict(
+        self, names: Mapping[Tensor, str], state: Mapping[str, Array], steps: int
+    ) -> None:
+        """Go on from what `state_dict` gave after `steps` updates."""
+        counts = state.get("updates", [steps] * len(self.parameters))
+        self.steps, self.updates = steps, dict(zip(self.parameters, map(int, counts), strict=True))
+        for p in self.parameters:
+            rows = state[names[p]].reshape(self.buffer_count, *p.shape)
+            self.buffers[p] = [to_device(row, p.device) for row in rows]
+
+
+@tunable
+def move_all(xp: ArrayModule, optimizer: Optimizer, parameters: list[Tensor], scale: float) -> None:
+    for p in parameters:
+        optimizer.move(p, scale)
+
+
+@kernel
+def nesterov(xp: ArrayModule, theta: Array, g: Array, u: Array, *numbers: float) -> Arrays:
+    scale, keep, lr, mu = numbers
+    g = scale * g
+    u = mu * u + g
+    return keep * theta - lr * (g + mu * u), u
 
 
 class Nesterov(Optimizer):
-    """Nesterov momentum (Sutskever et al. 2013); with momentum 0, plain gradient descent.
+    """Nesterov momentum (Sutskever et al. 2013).
 
         u ← μ u + g        θ ← θ − lr (g + μ u)
 
@@ -109,11 +121,30 @@ class Nesterov(Optimizer):
         super().__init__(parameters, lr, clip_norm, weight_decay)
         self.momentum = momentum
 
-    def update(self, xp: ArrayModule, p: Tensor, g: Array, *buffers: Array) -> Array:
-        (u,) = buffers
-        u *= self.momentum
-        u += g
-        return -self.lr * (g + self.momentum * u)
+    def rule(self, p: Tensor, theta: Array, g: Array, scale: float, *buffers: Array) -> Arrays:
+        numbers = map(float, (scale, self.keep, self.lr, self.momentum))
+        return nesterov(array_module(theta), theta, g, buffers[0], *numbers)
+
+
+class SGD(Nesterov):
+    """Gradient descent: θ ← θ − lr g. With a momentum, it is Nesterov's."""
+
+    def __init__(
+        self,
+        parameters: Iterable[Tensor],
+        lr: float = 0.01,
+        momentum: float = 0.0,
+        **options: float,
+    ) -> None:
+        super().__init__(parameters, lr, momentum, **options)
+
+
+@kernel
+def adam(xp: ArrayModule, theta: Array, g: Array, m: Array, v: Array, *numbers: float) -> Arrays:
+    scale, keep, lr, beta1, beta2, m_share, v_share, eps = numbers
+    g = scale * g
+    m, v = beta1 * m + g, beta2 * v + g * g
+    return keep * theta - lr * m_share * m / (xp.sqrt(v_share * v) + eps), m, v
 
 
 class Adam(Optimizer):
@@ -121,7 +152,7 @@ class Adam(Optimizer):
 
         m ← β₁ m + g        v ← β₂ v + g²        θ ← θ − lr m̂ / (√v̂ + ε)
 
-    m̂ and v̂ are m and v divided by the sum of their weights so far, (1 − β^t) / (1 − β).
+    m̂ and v̂ are the means: m and v times (1 − β) / (1 − β^t), after t gradients of this parameter.
     """
 
     buffer_count = 2
@@ -138,19 +169,10 @@ class Adam(Optimizer):
         super().__init__(parameters, lr, clip_norm, weight_decay)
         self.betas, self.eps = betas, eps
 
-    def update(self, xp: ArrayModule, p: Tensor, g: Array, *buffers: Array) -> Array:
-        m, v = buffers
-        m_total, v_total = ((1 - beta**self.steps) / (1 - beta) for beta in self.betas)
-        m *= self.betas[0]
-        m += g
-        v *= self.betas[1]
-        v += xp.square(g, out=g)
-        # The constants are gathered into two numbers, to pass over the arrays less often.
-        root = xp.sqrt(v, out=g)
-        root += self.eps * math.sqrt(v_total)
-        change = xp.divide(m, root, out=g)
-        change *= -self.lr * math.sqrt(v_total) / m_total
-        return change
+    def rule(self, p: Tensor, theta: Array, g: Array, scale: float, *buffers: Array) -> Arrays:
+        shares = ((1 - beta) / (1 - beta ** self.updates[p]) for beta in self.betas)
+        numbers = map(float, (scale, self.keep, self.lr, *self.betas, *shares, self.eps))
+        return adam(array_module(theta), theta, g, buffers[0], buffers[1], *numbers)
 
 
 class Muon(Adam):
@@ -166,21 +188,17 @@ class Muon(Adam):
         super().__init__(parameters, **options)
         self.matrices = set(matrices)
 
-    def pieces(self, p: Tensor) -> list[slice]:
-        return [slice(None)] if p in self.matrices else super().pieces(p)
-
-    def update(self, xp: ArrayModule, p: Tensor, g: Array, *buffers: Array) -> Array:
+    def rule(self, p: Tensor, theta: Array, g: Array, scale: float, *buffers: Array) -> Arrays:
         if p not in self.matrices:
-            return super().update(xp, p, g, *buffers)
-        u, tall = buffers[0], p.shape[-2] > p.shape[-1]
-        u *= 0.95
-        u += g
-        x = (g + 0.95 * u).reshape(p.shape)
+            return super().rule(p, theta, g, scale, *buffers)
+        u, tall = 0.95 * buffers[0] + scale * g, p.shape[-2] > p.shape[-1]
+        x = scale * g + 0.95 * u
         x = x.mT if tall else x  # so that x xᵀ is the smaller square
-        x = x / (xp.sqrt(sum_of_products(x, x, (-2, -1))) + 1e-12)
+        x = x / ((x * x).sum(axis=(-2, -1), keepdims=True) ** 0.5 + 1e-12)
         # Newton–Schulz: each singular value s becomes 3.44 s − 4.78 s³ + 2.03 s⁵.
         for _ in range(5):
             square = x @ x.mT
             x = 3.4445 * x + (2.0315 * (square @ square) - 4.775 * square) @ x
         # Elements of size 0.2, about as Adam's are, let both share one learning rate.
-        return (x.mT if tall else x).ravel() * (-0.2 * self.lr * math.sqrt(x.shape[-1]))
+        rate = 0.2 * self.lr * math.sqrt(x.shape[-1])
+        return self.keep * theta - rate * (x.mT if tall else x), u, buffers[1]

@@ -18,9 +18,8 @@ class Routing:
 
     def __init__(self, call: Call) -> None:
         self._w_in, self._bias = call.arrays[1], call.inputs[3]
-        self._rows, self.logits = (
-            to_device(x, "cpu").reshape(-1, *x.shape[-2:]) for x in call.extras
-        )
+        extras = (to_device(x, "cpu") for x in call.extras)
+        self._rows, self.logits = (x.reshape(-1, *x.shape[-2:]) for x in extras)
         _, self.trees, self.depth = self._rows.shape
         self.nodes = self._rows % (2**self.depth - 1)
 
@@ -39,15 +38,17 @@ class Routing:
         """(tokens, K, D): the distance from each token to the plane of each node on its path."""
         return abs(self.logits) / np.linalg.norm(to_device(self._w_in, "cpu"), axis=1)[self._rows]
 
-    def rebalance(self, rate: float = 0.03) -> None:
+    def rebalance(self, rate: float = 0.0003) -> None:
         """Shift each visited node's bias toward an even split of these tokens.
 
         Under GELU a negative logit gives almost no output or gradient, and whole subtrees starve.
-        Calling this after each update keeps them alive, with no extra term in the loss.
+        Calling this after each update keeps them alive, with no extra term in the loss. A rate
+        much above the default moves the planes faster than the units below them can follow.
         """
         turns = np.bincount(self._rows.ravel(), np.sign(self.logits).ravel(), len(self._w_in))
         lean = turns / np.maximum(self.visits.ravel(), 1)
-        self._bias.data = self._bias.numpy() - rate * self.logits.std() * lean
+        if self.logits.size:
+            self._bias.data = self._bias.numpy() - rate * self.logits.std() * lean
 
 
 @contextlib.contextmanager

@@ -2,87 +2,119 @@
 
 import math
 
+from .. import backend
 from ..autograd import OpResult, Tensor, op
-from ..backend import Array, ArrayModule, array_module, keep_mask, normal_cdf
+from ..backend import Array, ArrayModule, Axis, Floats, Mask, dot_over, kernel, log_sum_exp, total
+
+
+def logistic(xp: ArrayModule, x: Array) -> Array:
+    """σ(x) = e^x / (e^x + e^0). Both powers are divided by the larger, so neither overflows."""
+    top = xp.exp(xp.minimum(x, 0))
+    return top / (top + xp.exp(xp.minimum(-x, 0)))
 
 
 @op
-def sigmoid(xp: ArrayModule, x: Array) -> OpResult:
-    """σ(x) = 1 / (1 + e^−x), so dx = g σ(x) σ(−x). Only e^−|x| is formed: it cannot overflow."""
-    positive = x.real >= 0
-    small = xp.exp(xp.where(positive, -x, x))
-    y = xp.where(positive, 1, small) / (1 + small)
-    return y, lambda g: (g * small / (1 + small) ** 2,)
+def sigmoid(xp: ArrayModule, x: Floats) -> OpResult:
+    """y = σ(x) = 1 / (1 + e^−x), so dx = g σ(x) (1 − σ(x)) = g σ(x) σ(−x)."""
+    y = logistic(xp, x)
+    return y, lambda g: (g * y * logistic(xp, -x),)
+
+
+@kernel
+def gate(xp: ArrayModule, a: Array, b: Array) -> tuple[Array, Array]:
+    s = logistic(xp, b)
+    return a * s, s
+
+
+@kernel
+def gate_gradients(xp: ArrayModule, g: Array, y: Array, s: Array) -> tuple[Array, Array]:
+    return g * s, g * y * (1 - s)
 
 
 @op
-def glu(xp: ArrayModule, u: Array) -> OpResult:
+def glu(xp: ArrayModule, u: Floats) -> OpResult:
     """Gated linear unit. The last axis of u holds two halves, a and b, and
 
-        y = a σ(b).
+        s = σ(b)        y = a s.
 
     With σ' = σ (1 − σ), the product rule gives
 
-        da = g σ(b)
-        db = g a σ(b) (1 − σ(b)) = (g − da) y.
+        da = g s        db = g a s (1 − s) = g y (1 − s).
 
     Through da the gradient passes scaled by the gate alone, with no derivative of σ to shrink it.
     """
     half, odd = divmod(u.shape[-1], 2)
     if odd:
         raise ValueError(f"a GLU needs an even number of channels, not {u.shape[-1]}")
-    gate = u[..., half:] * 0.5
-    xp.tanh(gate, out=gate)  # σ(b) = (1 + tanh(b/2)) / 2 is the fastest form that cannot overflow
-    gate += 1
-    gate *= 0.5
-    y = u[..., :half] * gate
+    y, s = gate(xp, u[..., :half], u[..., half:])
+    return y, lambda g: (xp.concatenate(gate_gradients(xp, g, y, s), axis=-1),)
 
-    def backward(g: Array) -> tuple[Array]:
-        da = g * gate
-        db = g - da
-        db *= y
-        return (xp.concatenate([da, db], axis=-1),)
 
-    return y, backward
+@kernel
+def gelu_value(xp: ArrayModule, x: Array) -> Array:
+    return x * backend.normal_cdf(xp, x)
+
+
+@kernel
+def gelu_gradient(xp: ArrayModule, g: Array, x: Array) -> Array:
+    return g * (backend.normal_cdf(xp, x) + x * xp.exp(-0.5 * x * x) / math.sqrt(2 * math.pi))
 
 
 @op
-def gelu(xp: ArrayModule, x: Array) -> OpResult:
+def gelu(xp: ArrayModule, x: Floats) -> OpResult:
     """The exact GELU: y = x Φ(x), so dx = g (Φ(x) + x φ(x)), with φ the standard normal density."""
-    cdf = normal_cdf(x)
-    return x * cdf, lambda g: (g * (cdf + x * xp.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)),)
+    return gelu_value(xp, x), lambda g: (gelu_gradient(xp, g, x),)
+
+
+@kernel
+def probability(xp: ArrayModule, x: Array, top: Array, rest: Array) -> Array:
+    """e^x / Σ e^x, given ln Σ e^x = top + rest."""
+    return xp.exp(x - top - rest)
+
+
+@kernel
+def softmax_gradient(xp: ArrayModule, g: Array, y: Array, mean_g: Array) -> Array:
+    return y * (g - mean_g)
 
 
 @op
-def softmax(xp: ArrayModule, x: Array, *, axis: int = -1) -> OpResult:
+def softmax(xp: ArrayModule, x: Floats, *, axis: int = -1) -> OpResult:
     """y_i = e^x_i / Σ_j e^x_j. Since ∂y_i/∂x_j = y_i ([i = j] − y_j), dx = y (g − Σ g y)."""
-    y = xp.exp(x - x.real.max(axis=axis, keepdims=True))  # the shift cancels, and stops overflow
-    y /= y.sum(axis=axis, keepdims=True)
-    return y, lambda g: (y * (g - (g * y).sum(axis=axis, keepdims=True)),)
+    y = probability(xp, x, *log_sum_exp(xp, x, axis))
+    return y, lambda g: (softmax_gradient(xp, g, y, dot_over(xp, axis, g, y)),)
 
 
 @op
-def log_softmax(xp: ArrayModule, x: Array, *, axis: int = -1) -> OpResult:
+def log_softmax(xp: ArrayModule, x: Floats, *, axis: int = -1) -> OpResult:
     """y_i = x_i − ln Σ_j e^x_j. Since ∂y_i/∂x_j = [i = j] − e^y_j, dx = g − e^y Σ g."""
-    y = x - x.real.max(axis=axis, keepdims=True)
-    y -= xp.log(xp.exp(y).sum(axis=axis, keepdims=True))
-    return y, lambda g: (g - xp.exp(y) * g.sum(axis=axis, keepdims=True),)
+    top, rest = log_sum_exp(xp, x, axis)
+    y = x - top - rest
+    return y, lambda g: (g - xp.exp(y) * total(g, axis),)
 
 
 @op
-def masked_dropout(xp: ArrayModule, x: Array, keep: Array, *, p: float) -> OpResult:
+def logsumexp(xp: ArrayModule, x: Floats, *, axis: Axis = None, keepdims: bool = False) -> OpResult:
+    """y = ln Σ e^x, a smooth maximum. Its slope along x_i is softmax(x)_i."""
+    top, rest = log_sum_exp(xp, x, axis)
+    y = xp.where(xp.isinf(top), top, top + rest)
+    y = y if keepdims else y.squeeze(axis)
+    return y, lambda g: (g.reshape(top.shape) * probability(xp, x, top, rest),)
+
+
+@kernel
+def dropped(xp: ArrayModule, x: Array, keep: Array, p: float) -> Array:
+    return x * keep * (1 / (1 - p))
+
+
+@op
+def masked_dropout(xp: ArrayModule, x: Floats, keep: Mask, *, p: float) -> OpResult:
     """y = x keep / (1 − p), which has the mean of x. That is linear: dx = g keep / (1 − p)."""
-
-    def drop(values: Array) -> Array:
-        kept = values * keep
-        kept *= 1 / (1 - float(p))
-        return kept
-
-    return drop(x), lambda g: (drop(g), None)
+    return dropped(xp, x, keep, float(p)), lambda g: (dropped(xp, g, keep, float(p)), None)
 
 
 def dropout(x: Tensor, p: float) -> Tensor:
     """Zero each element with probability p. The mask is drawn here, so that the op is pure."""
     if not 0 <= p < 1:
         raise ValueError(f"the dropout probability must be at least 0 and below 1, not {p}")
-    return masked_dropout(x, keep_mask(array_module(x.data), x.shape, p), p=p) if p else x
+    xp = backend.array_module(x.data)
+    return masked_dropout(x, backend.keep_mask(xp, x.shape, p), p=p) if p else x

@@ -1,14 +1,24 @@
 """Attention: a weighted average of values, with weights from a softmax over keys."""
 
 from ..autograd import Backward, op, raw
-from ..backend import Array, ArrayModule
-from .activations import masked_dropout, softmax
-from .combine import SQRT_HALF
+from ..backend import Array, ArrayModule, Floats, Mask, kernel
+from .activations import dropped, softmax
+from .combine import SQRT_HALF, scaled_sum
+
+
+@kernel
+def hidden(xp: ArrayModule, s: Array, real: Array, lowest: float) -> Array:
+    return xp.where(real, s, lowest)
+
+
+def weights(xp: ArrayModule, s: Array, real: Array) -> tuple[Array, Backward]:
+    """The softmax of the scores s over the real keys. The others get a weight of exactly 0."""
+    return raw(softmax)(xp, hidden(xp, s, real, float(xp.finfo(s.dtype).min)))
 
 
 @op
 def conv_attention(
-    xp: ArrayModule, d: Array, e: Array, z: Array, v: Array, mask: Array
+    xp: ArrayModule, d: Floats, e: Floats, z: Floats, v: Floats, mask: Mask
 ) -> tuple[Array, Backward, Array]:
     """One step of ConvS2S's multi-step attention (Gehring et al. 2017, section 3.3).
 
@@ -32,14 +42,11 @@ def conv_attention(
     if d.ndim != 3 or d.shape != e.shape or z.shape != v.shape or mask.shape != z.shape[:2]:
         shapes = ", ".join(str(x.shape) for x in (d, e, z, v, mask))
         raise ValueError(f"attention needs d, e (B, T, E), z, v (B, S, E), mask (B, S): {shapes}")
-    real = mask.astype(bool)[:, None, :]
-    root_m = xp.sqrt(real.sum(axis=2, keepdims=True).astype(d.dtype))
+    real = mask[:, None, :]
+    root_m = xp.sqrt(real.sum(axis=2, keepdims=True, dtype=d.real.dtype))
 
-    q = d + e
-    q *= SQRT_HALF
-    s = q @ z.mT
-    xp.copyto(s, xp.finfo(s.dtype).min, where=~real)
-    a, softmax_backward = raw(softmax)(xp, s)
+    q = scaled_sum(xp, d, e)
+    a, softmax_backward = weights(xp, q @ z.mT, real)
     c = (root_m * a) @ v
 
     def backward(g: Array) -> tuple[Array, Array, Array, Array, None]:
@@ -53,7 +60,7 @@ def conv_attention(
 
 @op
 def self_attention(
-    xp: ArrayModule, u: Array, mask: Array, keep: Array | None = None, *, heads: int, p: float = 0.0
+    xp: ArrayModule, u: Floats, mask: Mask, keep: Mask = None, *, heads: int, p: float = 0.0
 ) -> tuple[Array, Backward, Array]:
     """Multi-head self-attention (Vaswani et al. 2017): (B, T, 3H) → (B, T, H).
 
@@ -72,19 +79,18 @@ def self_attention(
         raise ValueError(f"{heads} heads need u (B, T, 3H), mask (B, T): {u.shape}, {mask.shape}")
     (B, T), d = mask.shape, u.shape[2] // (3 * heads)
     q, k, v = u.reshape(B, T, heads, 3, d).transpose(3, 0, 2, 1, 4)
-    real = mask.astype(bool)[:, None, None, :]
-    s = xp.where(real, (q * d**-0.5) @ k.mT, xp.finfo(u.dtype).min)
-    a, softmax_backward = raw(softmax)(xp, s)
+    real = mask[:, None, None, :]
+    a, softmax_backward = weights(xp, (q @ k.mT) * d**-0.5, real)
 
     def drop(x: Array) -> Array:
-        return x if keep is None else raw(masked_dropout)(xp, x, keep, p=p)[0]
+        return x if keep is None else dropped(xp, x, keep, float(p))
 
     kept = drop(a)
 
     def backward(g: Array) -> tuple[Array, None, None]:
         g = g.reshape(B, T, heads, d).swapaxes(1, 2)
         (ds,) = softmax_backward(drop(g @ v.mT))
-        ds *= real.astype(u.dtype) * d**-0.5
+        ds = ds * (real.astype(u.dtype) * d**-0.5)
         du = xp.stack([ds @ k, ds.mT @ q, kept.mT @ g])
         return du.transpose(1, 3, 2, 0, 4).reshape(u.shape), None, None
 

@@ -1,13 +1,13 @@
 """Convolutions over time: x is (B, T, C), the kernel w is (k, C, O) and the bias b is (O,)."""
 
 from ..autograd import OpResult, op, raw
-from ..backend import Array, ArrayModule, zero_outside
-from . import winograd
+from ..backend import Array, ArrayModule, Floats, Mask, column_sums, kernel, tunable
 from .activations import glu
-from .dense import linear
+from .dense import as_rows
 
 
-def slide(xp: ArrayModule, p: Array, w: Array, b: Array, causal: bool = False) -> OpResult:
+@tunable
+def slide(xp: ArrayModule, p: Array, w: Array, b: Array, d: int) -> OpResult:
     """Slide the kernel along p (B, T + k − 1, C), which is already padded:
 
         u[t] = b + Σ_j p[t + j] w[j]                    j = 0 … k−1
@@ -17,26 +17,33 @@ def slide(xp: ArrayModule, p: Array, w: Array, b: Array, causal: bool = False) -
     t − j, for every j, and collects a gradient from each:
 
         dw[j] = Σ_t p[t + j]ᵀ du[t]        db = Σ_t du[t]        dp[t] = Σ_j du[t − j] w[j]ᵀ
+
+    With a dilation d the taps stand d places apart: read j d for j in each position.
     """
-    if (tile := winograd.best_tile(p, w, causal)) > 1:
-        return winograd.slide_in_tiles(p, w, b, tile)
     (k, C, out), shape = w.shape, p.shape
-    T = p.shape[1] - (k - 1)
-    windows = xp.concatenate([p[:, j : j + T] for j in range(k)], axis=2)
-    u, linear_backward = raw(linear)(xp, windows, w.reshape(k * C, out).T, b)
+    T, matrix = shape[1] - (k - 1) * d, w.reshape(k * C, out)
+    windows = as_rows(xp.concatenate([p[:, j * d : j * d + T] for j in range(k)], axis=2))
+    u = windows @ matrix + b
 
     def backward(du: Array) -> tuple[Array, Array, Array]:
-        dwindows, dw, db = linear_backward(du)
-        dp = xp.zeros(shape, du.dtype)
+        du, dp = as_rows(du), xp.zeros(shape, du.dtype)
+        dwindows = (du @ matrix.T).reshape(len(dp), T, k, C)
         for j in range(k):
-            dp[:, j : j + T] += dwindows[:, :, j * C : (j + 1) * C]
-        return dp, dw.T.reshape(w.shape), db
+            dp[:, j * d : j * d + T] += dwindows[:, :, j]
+        return dp, (windows.T @ du).reshape(w.shape), column_sums(xp, du)
 
-    return u, backward
+    return u.reshape(len(p), T, out), backward
+
+
+@kernel
+def masked(xp: ArrayModule, x: Array, real: Array) -> Array:
+    return xp.where(real, x, 0)
 
 
 @op
-def glu_conv(xp: ArrayModule, x: Array, w: Array, b: Array, mask: Array | None = None) -> OpResult:
+def glu_conv(
+    xp: ArrayModule, x: Floats, w: Floats, b: Floats = None, mask: Mask = None, *, dilation: int = 1
+) -> OpResult:
     """Centred convolution and gate (Gehring et al. 2017, section 3.2): (B, T, C) → (B, T, O/2).
 
     Take x as zero outside the sentence, which includes wherever mask (B, T) is False. With
@@ -51,28 +58,33 @@ def glu_conv(xp: ArrayModule, x: Array, w: Array, b: Array, mask: Array | None =
         db    = Σ_t du[t]
         dx[t] = Σ_j du[t − j + r] w[j]ᵀ         and 0 where the mask hid x[t]
     """
-    B, T, C, k = _sizes(x, w, b)
-    sentence = slice((k - 1) // 2, (k - 1) // 2 + T)
-    p = xp.zeros((B, T + k - 1, C), x.dtype)
-    p[:, sentence] = x
-    if mask is not None:
-        zero_outside(p[:, sentence], mask.astype(bool))
-    u, slide_backward = slide(xp, p, w, b)
+    b, reach = _bias_and_reach(xp, x, w, b, dilation)
+    (B, T, C), r = x.shape, reach // 2
+    if mask is not None and mask.shape != (B, T):
+        raise ValueError(f"the mask must have shape {(B, T)}, not {mask.shape}")
+    p = xp.zeros((B, T + reach, C), x.dtype)
+    p[:, r : r + T] = x if mask is None else masked(xp, x, mask[:, :, None])
+    u, slide_backward = slide(xp, p, w, b, dilation)
     y, glu_backward = raw(glu)(xp, u)
 
     def backward(g: Array) -> tuple[Array, Array, Array, None]:
         (du,) = glu_backward(g)
         dp, dw, db = slide_backward(du)
-        if mask is not None:
-            zero_outside(dp[:, sentence], mask.astype(bool))
-        return dp[:, sentence], dw, db, None
+        dx = dp[:, r : r + T]
+        return dx if mask is None else masked(xp, dx, mask[:, :, None]), dw, db, None
 
     return y, backward
 
 
 @op
 def causal_conv(
-    xp: ArrayModule, x: Array, w: Array, b: Array, past: Array | None = None
+    xp: ArrayModule,
+    x: Floats,
+    w: Floats,
+    b: Floats = None,
+    past: Floats = None,
+    *,
+    dilation: int = 1,
 ) -> OpResult:
     """Convolution in which no output sees a later input: (B, T, C) → (B, T, O).
 
@@ -88,21 +100,26 @@ def causal_conv(
         dw[j] = Σ_t x[t + j − (k − 1)]ᵀ g[t]
         db    = Σ_t g[t]
     """
-    B, _, C, k = _sizes(x, w, b)
-    before = xp.zeros((B, k - 1, C), x.dtype) if past is None else past
-    if before.shape != (B, k - 1, C):
-        raise ValueError(f"the past must have shape {(B, k - 1, C)}, not {before.shape}")
-    y, slide_backward = slide(xp, xp.concatenate([before, x], axis=1), w, b, causal=True)
+    b, r = _bias_and_reach(xp, x, w, b, dilation)
+    shape = len(x), r, x.shape[2]
+    before = xp.zeros(shape, x.dtype) if past is None else past
+    if before.shape != shape:
+        raise ValueError(f"the past must have shape {shape}, not {before.shape}")
+    y, slide_backward = slide(xp, xp.concatenate([before, x], axis=1), w, b, dilation)
 
-    def backward(g: Array) -> tuple[Array, ...]:
+    def backward(g: Array) -> tuple[Array, Array, Array, Array]:
         dp, dw, db = slide_backward(g)
-        return dp[:, k - 1 :], dw, db, dp[:, : k - 1]
+        return dp[:, r:], dw, db, dp[:, :r]
 
     return y, backward
 
 
-def _sizes(x: Array, w: Array, b: Array) -> tuple[int, int, int, int]:
+def _bias_and_reach(xp: ArrayModule, x: Array, w: Array, b: Array, d: int) -> tuple[Array, int]:
+    """The bias, zero if there is none, and the distance from the first tap to the last."""
+    b = xp.zeros(w.shape[2:], w.dtype) if b is None else b
     if x.ndim != 3 or w.ndim != 3 or x.shape[2] != w.shape[1] or b.shape != w.shape[2:]:
         shapes = f"{x.shape}, {w.shape} and {b.shape}"
         raise ValueError(f"a convolution needs x (B, T, C), w (k, C, O) and b (O,), not {shapes}")
-    return x.shape[0], x.shape[1], x.shape[2], len(w)
+    if d < 1:
+        raise ValueError(f"the dilation must be at least 1, not {d}")
+    return b, (len(w) - 1) * d

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from ..autograd import OpResult, Tensor, op
-from ..backend import Array, ArrayModule, check_ids, scatter_sum
+from ..backend import Array, ArrayModule, Floats, check_ids, column_sums, scatter_sum
 
 
 def as_rows(x: Array) -> Array:
@@ -13,7 +13,7 @@ def as_rows(x: Array) -> Array:
 
 
 @op
-def linear(xp: ArrayModule, x: Array, w: Array, b: Array | None = None) -> OpResult:
+def linear(xp: ArrayModule, x: Floats, w: Floats, b: Floats = None) -> OpResult:
     """y = x wᵀ + b, for x (..., in), w (out, in) and b (out,).
 
     y[n, o] = Σ_i x[n, i] w[o, i] + b[o], so dx = g w, dw = gᵀ x and db = Σ_n g[n].
@@ -28,10 +28,7 @@ def linear(xp: ArrayModule, x: Array, w: Array, b: Array | None = None) -> OpRes
 
     def backward(g: Array) -> tuple[Array, Array, Array | None]:
         g = as_rows(g)
-        # Arrange dw in memory as w is, in case w is a transposed view.
-        dw = g.T @ rows if w.flags.c_contiguous else (rows.T @ g).T
-        db = None if b is None else xp.ones(len(g), g.dtype) @ g
-        return (g @ w).reshape(x.shape), dw, db
+        return (g @ w).reshape(x.shape), g.T @ rows, None if b is None else column_sums(xp, g)
 
     return y.reshape(*x.shape[:-1], len(w)), backward
 
@@ -41,8 +38,8 @@ def lookup(xp: ArrayModule, table: Array, ids: Array) -> OpResult:
     """y[n] = table[ids[n]], so row i of dtable is the sum of g[n] over all n with ids[n] = i."""
 
     def backward(g: Array) -> tuple[Array, None]:
-        ones = xp.ones((ids.size, 1), g.dtype)
-        return scatter_sum(ones, as_rows(g), ids.reshape(ids.size, 1), len(table)), None
+        ones, rows = xp.ones((ids.size, 1), g.dtype), ids.reshape(-1, 1).astype(int) % len(table)
+        return scatter_sum(xp, ones, as_rows(g), rows, len(table)), None
 
     return table[ids], backward
 

@@ -2,26 +2,26 @@
 
 from typing import Any
 
-import numpy as np
-
 from ..autograd import OpResult, Tensor, op
-from ..backend import Array, ArrayModule, check_ids, pieces, to_device, zero_outside
+from ..backend import Array, ArrayModule, Floats, as_array, check_ids, kernel, log_sum_exp, sum_over
 from .dense import as_rows
 
 
-def log_sum_exp(xp: ArrayModule, x: Array) -> Array:
-    """ln Σ_w e^x[n, w] for each row n, in pieces that stay in the cache between the passes."""
-    out = xp.empty(len(x), x.dtype)
-    for piece in pieces(x):
-        top = x[piece].real.max(axis=1)
-        shifted = x[piece] - top[:, None]
-        out[piece] = top + xp.log(xp.exp(shifted, out=shifted) @ xp.ones(x.shape[1], x.dtype))
-    return out
+def difference(xp: ArrayModule, x: Array, top: Array) -> Array:
+    return x - top
+
+
+@kernel
+def miss(xp: ArrayModule, x: Array, top: Array, rest: Array, g: Array, *target: Any) -> Array:
+    """g (p − t), and 0 where nothing is scored."""
+    w, y, share, extra = target
+    surplus = xp.exp(x - top - rest) - share
+    return xp.where(y >= 0, g * xp.where(w == y, surplus - extra, surplus), 0)
 
 
 @op
 def smoothed_cross_entropy(
-    xp: ArrayModule, logits: Array, y: Array, scored: Array, *, smoothing: float
+    xp: ArrayModule, logits: Floats, targets: Array, *, smoothing: float, ignore: int | None
 ) -> OpResult:
     """At each scored position, the cross-entropy of p = softmax(x) against a target t.
 
@@ -30,28 +30,23 @@ def smoothed_cross_entropy(
 
         loss = −Σ t ln p = ln Σ e^x − Σ t x
         dx   = g (p − t).
+
+    Adding a constant to x changes nothing, so the largest x is subtracted from all of them first.
     """
-    x, V = as_rows(logits), logits.shape[-1]
-    at_y = xp.arange(len(x)), xp.where(scored, y, 0).ravel()
+    x, V, y = as_rows(logits), logits.shape[-1], targets.reshape(-1, 1).astype(xp.int32)
+    y = y if ignore is None else xp.where(y == ignore, -1, y)
     share = smoothing / max(V - 1, 1)
     extra = 1 - V * share  # t is `share` everywhere, and this much more at y
-    log_total = log_sum_exp(xp, x)
-    loss = log_total - extra * x[at_y]
+    top, rest = log_sum_exp(xp, x)
+    loss = rest - extra * (x[xp.arange(len(x))[:, None], y] - top)
     if share:
-        loss -= x @ xp.full(V, share, x.dtype)
+        loss = loss - share * sum_over(xp, -1, difference, x, top)
 
-    def backward(g: Array) -> tuple[Array, None, None]:
-        g, dx = g.reshape(len(x), 1), xp.empty_like(x)
-        for piece in pieces(x):
-            p = xp.subtract(x[piece], log_total[piece, None], out=dx[piece])
-            xp.exp(p, out=p)
-            p -= share
-            p *= g[piece]
-        dx[at_y] -= extra * g[:, 0]
-        zero_outside(dx, scored.ravel())
-        return dx.reshape(logits.shape), None, None
+    def backward(g: Array) -> tuple[Array, None]:
+        target = xp.arange(V, dtype=y.dtype), y, share, extra
+        return miss(xp, x, top, rest, g.reshape(-1, 1), *target).reshape(logits.shape), None
 
-    return xp.where(scored, loss.reshape(y.shape), 0), backward
+    return xp.where(y >= 0, loss, 0).reshape(targets.shape), backward
 
 
 def cross_entropy(
@@ -61,11 +56,10 @@ def cross_entropy(
 
     Positions whose target equals `ignore` (padding, say) get a loss of 0 and no gradient.
     """
-    targets = to_device(targets, "cpu")
+    targets = targets.data if isinstance(targets, Tensor) else as_array(targets)
     if targets.shape != logits.shape[:-1]:
         raise ValueError(f"logits of shape {logits.shape} do not fit targets of {targets.shape}")
     if not 0 <= smoothing <= 1:
         raise ValueError(f"label smoothing must lie between 0 and 1, not {smoothing}")
-    scored = np.ones(targets.shape, bool) if ignore is None else targets != ignore
-    check_ids(targets[scored], logits.shape[-1], "targets")
-    return smoothed_cross_entropy(logits, targets, scored, smoothing=float(smoothing))
+    check_ids(targets, logits.shape[-1], "targets", ignore)
+    return smoothed_cross_entropy(logits, targets, smoothing=float(smoothing), ignore=ignore)

@@ -1,12 +1,16 @@
 """Normalisation."""
 
 from ..autograd import OpResult, op
-from ..backend import Array, ArrayModule, sum_of_products
-from .dense import as_rows
+from ..backend import Array, ArrayModule, Floats, column_sums, dot_over, itself, kernel, sum_over
+
+
+@kernel
+def rejection(xp: ArrayModule, g: Array, v: Array, along: Array, factor: Array) -> Array:
+    return factor * (g - v * along)
 
 
 @op
-def weight_norm(xp: ArrayModule, v: Array, gain: Array) -> OpResult:
+def weight_norm(xp: ArrayModule, v: Floats, gain: Floats) -> OpResult:
     """w = gain · v / ‖v‖ (Salimans and Kingma 2016). The norm runs over the axes where gain is 1.
 
     For one output unit let n = ‖v‖. Then ∂n/∂v = v / n, and
@@ -19,21 +23,37 @@ def weight_norm(xp: ArrayModule, v: Array, gain: Array) -> OpResult:
     if gain.ndim != v.ndim:
         raise ValueError(f"the gain needs as many axes as v {v.shape}, but it is {gain.shape}")
     axes = tuple(i for i, size in enumerate(gain.shape) if size == 1)
-    n = xp.sqrt(sum_of_products(v, v, axes))
+    n = xp.sqrt(dot_over(xp, axes, v, v))
+    factor = gain / n
 
     def backward(g: Array) -> tuple[Array, Array]:
-        dgain = sum_of_products(g, v, axes) / n
-        dv = v * (-dgain / n)
-        dv += g
-        dv *= gain / n
-        return dv, dgain
+        dgain = dot_over(xp, axes, g, v) / n
+        return rejection(xp, g, v, dgain / n, factor), dgain
 
-    return v * (gain / n), backward
+    return v * factor, backward
+
+
+def squared_distance(xp: ArrayModule, x: Array, mean: Array) -> Array:
+    return (x - mean) * (x - mean)
+
+
+@kernel
+def standardised(
+    xp: ArrayModule, x: Array, mean: Array, r: Array, weight: Array, bias: Array
+) -> tuple[Array, Array]:
+    n = r * (x - mean)
+    return weight * n + bias, n
+
+
+@kernel
+def layer_norm_gradient(xp: ArrayModule, dn: Array, n: Array, r: Array, *means: Array) -> Array:
+    mean_dn, mean_dn_n = means
+    return r * (dn - mean_dn - n * mean_dn_n)
 
 
 @op
 def layer_norm(
-    xp: ArrayModule, x: Array, weight: Array, bias: Array, *, eps: float = 1e-5
+    xp: ArrayModule, x: Floats, weight: Floats, bias: Floats, *, eps: float = 1e-5
 ) -> OpResult:
     """Standardise each vector along the last axis (Ba et al. 2016):
 
@@ -46,14 +66,15 @@ def layer_norm(
     """
     if not x.shape[-1:] == weight.shape == bias.shape:
         raise ValueError(f"x {x.shape} needs a weight and a bias as wide as its last axis")
-    H = x.shape[-1]
-    n = x - x.mean(axis=-1, keepdims=True)
-    r = 1 / xp.sqrt(sum_of_products(n, n, (-1,)) / H + eps)
-    n *= r
+    H, tokens = x.shape[-1], tuple(range(x.ndim - 1))
+    mean = sum_over(xp, -1, itself, x) / H
+    r = 1 / xp.sqrt(sum_over(xp, -1, squared_distance, x, mean) / H + eps)
+    y, n = standardised(xp, x, mean, r, weight, bias)
 
     def backward(g: Array) -> tuple[Array, Array, Array]:
         dn = g * weight
-        dx = r * (dn - dn.mean(axis=-1, keepdims=True) - n * (sum_of_products(dn, n, (-1,)) / H))
-        return dx, as_rows(g * n).sum(axis=0), as_rows(g).sum(axis=0)
+        means = sum_over(xp, -1, itself, dn) / H, dot_over(xp, -1, dn, n) / H
+        dx = layer_norm_gradient(xp, dn, n, r, *means)
+        return dx, dot_over(xp, tokens, g, n).reshape(H), column_sums(xp, g)
 
-    return n * weight + bias, backward
+    return y, backward

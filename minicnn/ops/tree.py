@@ -5,54 +5,33 @@ of depth 12. Nodes are numbered level by level from the root, 0, and node n of t
 k N + n of the weights.
 """
 
-import functools
 from typing import Any
 
-from ..autograd import Backward, Tensor, is_recording, op, raw
-from ..backend import (
-    Array,
-    ArrayModule,
-    by_tokens,
-    dense_advantage,
-    gather_dot,
-    gather_sum,
-    parallel_map,
-    pieces,
-    scatter_sum,
-)
+from ..autograd import Backward, Tensor, op, raw
+from ..backend import Array, ArrayModule, Floats, gather_dot, gather_sum, scatter_sum, tunable
 from .activations import gelu
-from .combine import concatenate
 from .dense import as_rows, linear
 
 
-def fast_feedforward(x: Any, w_in: Any, w_out: Any, bias: Any = None, trees: int = 1) -> Tensor:
-    """The output of `hard_tree`, without its routes."""
-    if len(w_in) != trees or w_in.shape != w_out.shape or trees < 1:
-        return hard_tree(x, w_in, w_out, bias, trees=trees)[0]
-
-    def dense(x: Any) -> Tensor:  # at depth 1 there is nothing to route
-        return linear(gelu(linear(x, w_in, bias)), w_out.T)
-
-    wanted = is_recording() and any(
-        getattr(a, "requires_grad", False) for a in (x, w_in, w_out, bias)
-    )
-    if wanted or x.size * trees < 1 << 30:
-        return dense(x)
-    # With no backward pass to come, the hidden units need never leave the cache.
-    tokens = x.reshape(-1, x.shape[-1])
-    parts = pieces(tokens.data if isinstance(tokens, Tensor) else tokens, 3 << 19)
-    return concatenate(parallel_map(lambda part: dense(tokens[part]), parts)).reshape(x.shape)
+@tunable
+def route(
+    xp: ArrayModule, x: Array, w_in: Array, bias: Array, K: int, D: int
+) -> tuple[Array, Array]:
+    """The rows that each token of x (tokens, H) visits, and the logits there: (tokens, K D)."""
+    roots, node = (2**D - 1) * xp.arange(K), xp.zeros((len(x), K), xp.int64)
+    rows, logits = [], []
+    for _ in range(D):
+        row = roots + node
+        logit = gather_dot(xp, x, w_in, row) + bias[row]
+        node = 2 * node + 1 + (logit.real > 0)
+        rows.append(row)
+        logits.append(logit)
+    return xp.stack(rows, 2).reshape(len(x), K * D), xp.stack(logits, 2).reshape(len(x), K * D)
 
 
 @op
 def hard_tree(
-    xp: ArrayModule,
-    x: Array,
-    w_in: Array,
-    w_out: Array,
-    bias: Array | None = None,
-    *,
-    trees: int = 1,
+    xp: ArrayModule, x: Floats, w_in: Floats, w_out: Floats, bias: Floats = None, *, trees: int = 1
 ) -> tuple[Array, Backward, Array, Array]:
     """Send each token x (..., H) down K trees of depth D. w_in, w_out: (K N, H); bias: (K N,).
 
@@ -73,53 +52,29 @@ def hard_tree(
     and a node that no token visited gets nothing.
     """
     K, D, tokens = trees, _depth(x, w_in, w_out, bias, trees), as_rows(x)
-    tokens, w_in, w_out = map(xp.ascontiguousarray, (tokens, w_in, w_out))  # rows are read whole
-    rows, logits = (xp.empty((len(tokens), K, D), dtype) for dtype in (xp.int64, x.dtype))
-    by_tokens(functools.partial(route, xp, w_in, bias), tokens, rows, logits)
-    visited = rows.reshape(len(tokens), K * D)
-    active, gelu_backward = raw(gelu)(xp, logits.reshape(visited.shape))
-    y = gather_sum(active, w_out, visited)
+    bias = xp.zeros(len(w_in), x.dtype) if bias is None else bias
+    rows, logits = route(xp, tokens, w_in, bias, K, D)
+    active, gelu_backward = raw(gelu)(xp, logits)
+    y = gather_sum(xp, active, w_out, rows)
 
     def backward(g: Array) -> tuple[Array, Array, Array, Array]:
         g = as_rows(g)
-        (delta,) = gelu_backward(gather_dot(g, w_out, visited))
-        dx = gather_sum(delta, w_in, visited)
-        dw_in = scatter_sum(delta, tokens, visited, len(w_in))
-        dbias = scatter_sum(delta, xp.ones_like(g[:, :1]), visited, len(w_in))
-        dw_out = scatter_sum(active, g, visited, len(w_out))
+        (delta,) = gelu_backward(gather_dot(xp, g, w_out, rows))
+        dx = gather_sum(xp, delta, w_in, rows)
+        dw_in = scatter_sum(xp, delta, tokens, rows, len(w_in))
+        dbias = scatter_sum(xp, delta, xp.ones_like(g[:, :1]), rows, len(w_in))
+        dw_out = scatter_sum(xp, active, g, rows, len(w_out))
         return dx.reshape(x.shape), dw_in, dw_out, dbias[:, 0]
 
     paths = (*x.shape[:-1], K, D)
     return y.reshape(x.shape), backward, rows.reshape(paths), logits.reshape(paths)
 
 
-def route(
-    xp: ArrayModule, w_in: Array, bias: Array | None, x: Array, rows: Array, logits: Array
-) -> None:
-    """Fill in the rows that each token visits, and the logits there: both (tokens, K, D)."""
-    tokens, K, D = rows.shape
-    N, top_levels = 2**D - 1, _top_levels(x, K, D)
-    roots = xp.arange(0, K * N, N)
-    if top_nodes := 2**top_levels - 1:
-        top = x @ as_rows(w_in.reshape(K, N, x.shape[1])[:, :top_nodes]).T
-        row_to_top = top_nodes * xp.arange(tokens * K).reshape(tokens, K) - roots
-
-    row = xp.zeros((tokens, K), xp.int64) + roots
-    shift = 1 - row  # node n has the children 2n + 1 and 2n + 2, and row = root + n
-    for level in range(D):
-        logit = top.take(row + row_to_top) if level < top_levels else gather_dot(x, w_in, row)
-        if bias is not None:
-            logit += bias.take(row)
-        rows[:, :, level], logits[:, :, level] = row, logit
-        row += row + shift
-        row += logit.real > 0
-
-
-def _top_levels(x: Array, K: int, D: int) -> int:
-    """Near the root there are so few nodes that one matrix product over all of them can be best."""
-    advantage = min(dense_advantage(x), len(x) // 4)
-    levels = min(D, advantage.bit_length())  # those with at most `advantage` nodes in a tree
-    return levels if K * (levels * advantage - 2**levels) > 32 else 0  # 32: its fixed cost
+def fast_feedforward(x: Any, w_in: Any, w_out: Any, bias: Any = None, trees: int = 1) -> Tensor:
+    """The output of `hard_tree`, without its routes. At depth 1 that is a dense layer."""
+    if len(w_in) != trees or w_in.shape != w_out.shape or trees < 1:
+        return hard_tree(x, w_in, w_out, bias, trees=trees)[0]
+    return (gelu(linear(x, w_in, bias)).reshape(-1, trees) @ w_out).reshape(x.shape)
 
 
 def _depth(x: Array, w_in: Array, w_out: Array, bias: Array, trees: int) -> int:

@@ -6,7 +6,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, Self
 
-from ..autograd import Tensor, grad
+from .. import accel
+from ..autograd import Tensor
 from ..backend import (
     Array,
     array_module,
@@ -18,6 +19,7 @@ from ..backend import (
     to_device,
 )
 from ..nn import Module, Optimizer
+from ..nn.module import differentiate
 
 # Tokens × width. A smaller shard loses more to the interpreter lock than it gains. Width counts up
 # to 256 only, since a wider model also pays more for each shard's own copy of the gradients.
@@ -36,6 +38,7 @@ class Examples(Protocol):
     def __getitem__(self, i: int, /) -> Array: ...
 
 
+@accel.sustained()
 def update(
     model: Module,
     optimizer: Optimizer,
@@ -55,18 +58,16 @@ def update(
     keep_freed_memory()
     parameters = [p for p in optimizer.parameters if p.requires_grad]
     xp, on_cpu = array_module(parameters[0].data), parameters[0].device == "cpu"
-    tokens, found = sum(batch.tokens for batch in batches), []
+    tokens = sum(batch.tokens for batch in batches)
+    found: list[list[Array]] = []
 
-    def differentiate(job: tuple[int, Examples]) -> list[Array]:
+    def of_shard(job: tuple[int, Examples]) -> list[Array]:
         with seeded(seed, optimizer.steps, job[0], ranks.rank()):
-            mean = loss(model, *prepare(job[1]), **settings) / tokens
-        return [mean.data, *grad(mean, parameters)]
+            return differentiate(xp, model, parameters, loss, prepare(job[1]), settings, tokens)
 
     def total(i: int) -> Array:
         parts = [shard[i] for shard in found if shard[i] is not None]
-        if not parts:  # the batch had no sentence left for this rank
-            return xp.zeros(parameters[i - 1].shape if i else (), parameters[0].dtype)
-        return functools.reduce(operator.add, parts)
+        return functools.reduce(operator.add, parts) if parts else None
 
     first = 0
     for batch in batches:
@@ -74,11 +75,11 @@ def update(
         size = batch[0].size // ranks.count() * min(width, 256)
         threads = min(thread_count(), size // MIN_SHARD_SIZE) if on_cpu else 1
         shards = [shard for part in mine for shard in part.split(max(1, threads))]
-        found += parallel_map(differentiate, list(enumerate(shards, first)))
+        found += parallel_map(of_shard, list(enumerate(shards, first)))
         worthwhile = threads > 1 and sum(p.size for p in parameters) > 1 << 20
         found = [parallel_map(total, range(1 + len(parameters)), worthwhile)]
         first += len(shards)
-    mean, *gradients = ranks.add_up(found[0])
+    mean, *gradients = _over_ranks(found[0], parameters)
     for parameter, gradient in zip(parameters, gradients):
         parameter.grad = gradient
     # The only time in a step that we wait for a GPU.
@@ -86,3 +87,13 @@ def update(
     optimizer.step(norm if math.isfinite(mean) else math.nan)
     optimizer.zero_grad()
     return mean, norm
+
+
+def _over_ranks(own: list[Array], parameters: list[Tensor]) -> list[Array]:
+    """The sums of the loss and the gradients. What no rank has a gradient for still gets None."""
+    if ranks.count() == 1:
+        return own
+    xp, shapes = array_module(parameters[0].data), [(), *(p.shape for p in parameters)]
+    used = map(any, zip(*ranks.gather([x is not None for x in own])))
+    filled = [xp.zeros(s, parameters[0].dtype) if x is None else x for x, s in zip(own, shapes)]
+    return [x if is_used else None for x, is_used in zip(ranks.add_up(filled), used)]

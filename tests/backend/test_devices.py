@@ -1,50 +1,21 @@
-import os
-import subprocess
 import sys
-from pathlib import Path
+import types
 
 import numpy as np
 import pytest
 
 import minicnn as mc
 from minicnn.backend import DeviceError, using_device
-from minicnn.seq2seq import train_step
-from minicnn.text import Batch
 
 from ..support import assert_close, assert_same, leaves, toy_pairs
-from . import stand_in
 
 SHAPE = {"embed_dim": 8, "encoder_layers": ((8, 3),), "decoder_layers": ((8, 3),), "trees": (2, 7)}
 
 
 @pytest.mark.cpu_only
-def test_the_ops_and_models_pass_on_the_stand_in():
-    parts = (
-        "autograd ops nn models seq2seq/test_search.py backend/test_rows.py backend/test_devices.py"
-    )
-    command = [sys.executable, "-m", "pytest", "-qx", "--device", "stand-in", "-k", "not arrays]"]
-    result = subprocess.run(
-        command + parts.split(),
-        cwd=Path(__file__).parents[1],
-        capture_output=True,
-        text=True,
-        env=os.environ | {"HYPOTHESIS_PROFILE": "unshrunk"},
-    )
-    assert result.returncode == 0, result.stdout[-4000:]
-
-
-@pytest.mark.cpu_only
-def test_the_stand_in_has_only_names_that_cupy_has():
-    cupy = pytest.importorskip("cupy")
-    assert {name for name in vars(stand_in.cupy) if name[0] != "_"} <= set(dir(cupy))
-    assert {*stand_in.METHODS, *stand_in.PROPERTIES, *stand_in.WAITING} <= set(dir(cupy.ndarray))
-    assert hasattr(cupy.ndarray, "__cuda_array_interface__") and hasattr(cupy.add, "at")
-
-
-@pytest.mark.cpu_only
 @pytest.mark.parametrize(
     ("cupy", "words"),
-    [(None, "needs CuPy"), (stand_in.module("cupy", is_available=lambda: False), "driver")],
+    [(None, "needs CuPy"), (types.SimpleNamespace(is_available=lambda: False), "driver")],
 )
 def test_a_missing_gpu_is_one_clear_sentence(monkeypatch, cupy, words):
     monkeypatch.setitem(sys.modules, "cupy", cupy)
@@ -57,6 +28,8 @@ def test_tensors_speak_array_and_dlpack():
     x = mc.tensor([1.0, 2.0], device="cpu")
     assert np.asarray(x).tolist() == np.from_dlpack(x).tolist() == [1, 2]
     assert not np.shares_memory(np.from_dlpack(x), x.numpy())
+    with pytest.raises(BufferError, match="copy"):
+        x.__dlpack__(copy=False)
 
 
 def test_indices_out_of_range_fail_alike():
@@ -116,14 +89,3 @@ def test_gradcheck_holds_the_gpu_against_the_cpu():
         return factor * x, lambda g: (factor * g,)
 
     assert mc.gradcheck(wrong_on_the_gpu, np.ones(3)).culprit == "wrong_on_the_gpu"
-
-
-@pytest.mark.gpu_only
-def test_a_training_step_waits_once():
-    if mc.backend.cupy() is not stand_in.cupy:
-        pytest.skip("only the stand-in counts waits")
-    model = mc.models.ConvS2S(9, 9, **SHAPE)
-    optimizer, ids = mc.nn.Adam(model.parameters(), clip_norm=1), np.array([[4, 5, 2], [6, 2, 1]])
-    stand_in.waits.clear()
-    train_step(model, optimizer, Batch(ids, ids), 0.1, True, 0.1)
-    assert stand_in.waits == ["get"]

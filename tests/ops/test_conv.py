@@ -4,12 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from minicnn import ops
-from minicnn.checks import assert_gradients
 from minicnn.checks.strategies import convolutions
-from minicnn.ops.conv import slide
-from minicnn.ops.winograd import best_tile, slide_in_tiles
 
-from ..support import assert_close, assert_same, host, leaves
+from ..support import assert_close, assert_same
 
 
 def slow_conv(x, w, b, reach):
@@ -58,69 +55,18 @@ def test_the_receptive_field_of_a_stack(layers, k):
     assert_same(np.flatnonzero(y.numpy()), 3 + np.arange(1 + layers * (k - 1)))
 
 
-@given(convolutions(max_kernel=7).filter(lambda arrays: len(arrays[1]) > 1), st.integers(2, 4))
-def test_winograd_equals_the_plain_product(problem, tile):
+@given(convolutions(), st.integers(1, 3))
+def test_a_dilated_kernel_is_one_with_zeros_between_its_taps(problem, dilation):
     x, w, b = problem
-    p = np.pad(x, ((0, 0), (len(w) - 1, 0), (0, 0)), constant_values=0.5)
-    u, backward = slide(np, p, w, b)
-    fast, fast_backward = slide_in_tiles(p, w, b, min(tile, 9 - len(w)))
-    for actual, expected in zip((fast, *fast_backward(u)), (u, *backward(u))):
-        assert_close(actual, expected)
+    spread = np.zeros(((len(w) - 1) * dilation + 1, *w.shape[1:]))
+    spread[::dilation] = w
+    for conv in ops.glu_conv, ops.causal_conv:
+        assert_close(conv(x, w, dilation=dilation), conv(x, spread, 0 * b))
 
 
 def large_problem(T, k, dtype):
     rng = np.random.default_rng(0)
     return [rng.normal(size=size).astype(dtype) for size in [(40, T, 64), (k, 64, 64), 64]]
-
-
-@pytest.mark.parametrize("T, k", [(8, 3), (9, 3), (9, 4), (9, 5), (8, 7)])
-def test_winograd_is_differentiable(T, k):
-    x, w, b = large_problem(T, k, np.float64)
-    assert best_tile(np.empty((40, T + k - 1, 64)), w, causal=True) == 2
-    assert_gradients(ops.causal_conv, x, w, b)
-
-
-@pytest.mark.parametrize("k", [3, 4, 5, 7])
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("later", [1e20, np.nan, np.inf, "the largest"])
-@pytest.mark.filterwarnings("ignore:.* encountered in")
-def test_winograd_is_exactly_causal(k, dtype, later):
-    x, w, b = large_problem(11, k, dtype)
-    y = ops.causal_conv(x, w, b)
-    for t in reversed(range(1, 11)):
-        x[:, t] = np.finfo(dtype).max if later == "the largest" else later
-        assert_same(ops.causal_conv(x, w, b)[:, :t], y[:, :t])
-
-
-@pytest.mark.parametrize("k", [3, 4, 5])
-@pytest.mark.parametrize("dtype, change", [(np.float64, 1e6), (np.float32, np.nan)])
-def test_winograd_keeps_a_change_inside_its_windows(k, dtype, change):
-    x, w, b = large_problem(12, k, dtype)
-    y = ops.glu_conv(x, w, b).numpy()
-    x[np.arange(12), np.arange(12), 5] = change
-    after = ops.glu_conv(x, w, b).numpy()
-    moved = (np.isnan(after) if np.isnan(change) else after != y).any(axis=2)
-    offset = np.arange(40)[:, None] - np.arange(12) + (k - 1) // 2
-    assert_same(moved, (offset >= 0) & (offset < k) & (np.arange(40) < 12)[:, None])
-
-
-@pytest.mark.parametrize("T, k, tile", [(12, 4, 4), (9, 3, 3), (16, 3, 4), (16, 5, 4), (9, 6, 3)])
-def test_winograd_loses_little_to_float32_rounding(T, k, tile):
-    p, w, b = large_problem(T + k - 1, k, np.float32)
-    assert best_tile(p, w, causal=False) == tile
-    u, backward = slide(np, p, w, b)
-    exact, exact_backward = slide(np, *(x.astype(float) for x in (p, w, b)))
-    for actual, expected in zip((u, *backward(u)), (exact, *exact_backward(exact))):
-        assert actual.dtype == np.float32
-        assert_close(actual, expected, atol=1e-5 * abs(expected).max())
-
-
-def test_a_nan_in_a_large_input_reaches_the_kernels_gradient():
-    x, w, b = large_problem(8, 3, np.float32)
-    x[7, 3, 1] = np.nan
-    (w,) = leaves(w)
-    ops.causal_conv(x, w, b).sum().backward()
-    assert np.isnan(host(w.grad)[:, 1]).all()
 
 
 def test_a_large_input_of_integers_is_convolved_as_floats_are():

@@ -1,0 +1,210 @@
+"""Twins of a tree's descent and of the three products on picked rows. The first that fits runs.
+
+In order: a matrix product, where the forest is shallow; a compiled loop; NumPy and SciPy.
+"""
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..backend import Array, ArrayModule, gather_dot, gather_sum, parallel_map, pieces, scatter_sum
+from ..backend.memory import aligned_empty
+from ..backend.twins import plain, twin
+from ..ops.tree import route
+from .elementwise import spans
+from .switches import has_numba, numba_module
+
+THREADED_WORK = 1 << 22  # multiplications; below this, waking a thread costs more than it saves
+LONG_SUM = 1 << 14  # tokens that float32 may add up one by one
+PIECE_BYTES = 1 << 19
+INDEX = np.dtype(np.int64)
+whole = np.ascontiguousarray
+
+
+def is_real(x: Array, *_: Any) -> bool:
+    return x.dtype.char in "fd"
+
+
+def compiles(x: Array, *_: Any) -> bool:
+    return x.dtype.char in "fd" and has_numba()
+
+
+def is_long(weights: Array, x: Array, ids: Array, rows: int) -> bool:
+    return len(ids) > LONG_SUM and x.dtype == np.float32
+
+
+@twin(of=scatter_sum, device="cpu", when=is_long)
+@twin(of=scatter_sum, device="gpu", when=is_long)
+def scatter_in_parts(xp: ArrayModule, weights: Array, x: Array, ids: Array, rows: int) -> Array:
+    out = xp.zeros((rows, x.shape[1]))
+    for part in (slice(start, start + LONG_SUM) for start in range(0, len(ids), LONG_SUM)):
+        out += scatter_sum(xp, weights[part], x[part], ids[part], rows)
+    return out.astype(x.dtype)
+
+
+# A token picks so many of the rows that the sparse matrix S is best stored whole.
+
+
+def mostly_picked(ids: Array, rows: int, factor: Array) -> bool:
+    """The factor must be finite: S has zeros, and 0 × ∞ would reach rows that were not picked."""
+    if len(ids) < 32 or rows > (3 if has_numba() else 12) * ids.shape[1]:
+        return False
+    return bool(np.isfinite(factor).all())
+
+
+def places(ids: Array, rows: int) -> Array:
+    return ids + rows * np.arange(len(ids))[:, None]
+
+
+def dense(weights: Array, ids: Array, rows: int) -> Array:
+    matrix = np.zeros(len(ids) * rows, weights.dtype)
+    np.add.at(matrix, places(ids, rows).ravel(), weights.ravel())
+    return matrix.reshape(len(ids), rows)
+
+
+@twin(of=gather_dot, device="cpu", when=lambda x, table, ids: mostly_picked(ids, len(table), table))
+def dot_by_product(xp: ArrayModule, x: Array, table: Array, ids: Array) -> Array:
+    return (x @ table.T).take(places(ids, len(table)))
+
+
+@twin(of=gather_sum, device="cpu", when=lambda w, table, ids: mostly_picked(ids, len(table), table))
+def sum_by_product(xp: ArrayModule, weights: Array, table: Array, ids: Array) -> Array:
+    return dense(weights, ids, len(table)) @ table
+
+
+@twin(
+    of=scatter_sum,
+    device="cpu",
+    when=lambda w, x, ids, rows: x.shape[1] > 1 and mostly_picked(ids, rows, x),
+)
+def scatter_by_product(xp: ArrayModule, weights: Array, x: Array, ids: Array, rows: int) -> Array:
+    return dense(weights, ids, rows).T @ x
+
+
+# Numba's loops.
+
+
+def share(loop: Callable[..., None], count: int, work: int, *arguments: Any) -> None:
+    if work < THREADED_WORK:
+        loop(0, count, *arguments)
+    else:
+        parallel_map(lambda span: loop(*span, *arguments), spans(count))
+
+
+@twin(of=route, device="cpu", when=compiles)
+def route_compiled(xp: ArrayModule, x: Array, w: Array, bias: Array, K: int, D: int) -> Any:
+    found = np.empty((len(x), K * D), INDEX), np.empty((len(x), K * D), x.dtype)
+    loop = numba_module("rows").route
+    share(loop, len(x), x.size * K * D, whole(x), whole(w), whole(bias), D, *found)
+    return found
+
+
+@twin(of=gather_dot, device="cpu", when=compiles)
+def dot_compiled(xp: ArrayModule, x: Array, table: Array, ids: Array) -> Array:
+    out, loop = np.empty(ids.shape, x.dtype), numba_module("rows").gather_dot
+    share(loop, len(x), x.size * ids.shape[1], whole(x), whole(table), ids, out)
+    return out
+
+
+@twin(of=gather_sum, device="cpu", when=compiles)
+def sum_compiled(xp: ArrayModule, weights: Array, table: Array, ids: Array) -> Array:
+    out, loop = (
+        aligned_empty((len(ids), table.shape[1]), table.dtype),
+        numba_module("rows").gather_sum,
+    )
+    share(loop, len(ids), out.size * ids.shape[1], weights, whole(table), ids, out)
+    return out
+
+
+@twin(of=scatter_sum, device="cpu", when=lambda w, x, *_: x.size >= 1 << 11 and compiles(x))
+def scatter_compiled(xp: ArrayModule, weights: Array, x: Array, ids: Array, rows: int) -> Array:
+    out, loop = aligned_empty((rows, x.shape[1]), x.dtype), numba_module("rows").scatter_sum
+    work = x.size * ids.shape[1] * (x.shape[1] >= 64)  # threads must not share cache lines
+    share(loop, x.shape[1], work, weights, whole(x), ids, out)
+    return out
+
+
+# Without Numba.
+
+
+def by_tokens(function: Callable[..., Any], x: Array, *more: Array) -> list[Any]:
+    """The results for parts of the tokens that stay in the cache, from all cores."""
+    return parallel_map(
+        lambda part: function(x[part], *(a[part] for a in more)), pieces(x, PIECE_BYTES)
+    )
+
+
+@twin(of=route, device="cpu", when=lambda x, *_: x.nbytes > PIECE_BYTES)
+def route_in_pieces(xp: ArrayModule, x: Array, *forest: Any) -> Any:
+    found = by_tokens(lambda part: plain(route)(np, part, *forest), x)
+    return tuple(map(np.concatenate, zip(*found)))
+
+
+@twin(of=gather_dot, device="cpu", when=is_real)
+def dot_in_pieces(xp: ArrayModule, x: Array, table: Array, ids: Array) -> Array:
+    parts = pieces(x, PIECE_BYTES // ids.shape[1])
+    return np.concatenate(parallel_map(lambda t: np.vecdot(table[ids[t]], x[t, None]), parts))
+
+
+def sparse(weights: Array, ids: Array, rows: int) -> Any:
+    from scipy.sparse import csr_array
+
+    starts = np.arange(len(ids) + 1) * ids.shape[1]
+    return csr_array((weights.ravel(), ids.ravel(), starts), shape=(len(ids), rows))
+
+
+@twin(of=gather_sum, device="cpu", when=lambda weights, table, ids: ids.size >= 16)
+def sum_by_scipy(xp: ArrayModule, weights: Array, table: Array, ids: Array) -> Array:
+    out = aligned_empty((len(ids), table.shape[1]), table.dtype)
+    by_tokens(lambda y, *S: np.copyto(y, sparse(*S, len(table)) @ table), out, weights, ids)  # type: ignore[call-arg]
+    return out
+
+
+@twin(
+    of=scatter_sum,
+    device="cpu",
+    when=lambda weights, x, ids, rows: x.size * ids.shape[1] >= 1 << 11,
+)
+def scatter_by_scipy(xp: ArrayModule, weights: Array, x: Array, ids: Array, rows: int) -> Array:
+    return sparse(weights, ids, rows).T @ x
+
+
+# The GPU.
+
+
+@functools.cache
+def kernels() -> Any:
+    return importlib.import_module(".rows_cupy", __package__)
+
+
+@twin(of=route, device="gpu", when=is_real)
+def route_on_gpu(xp: ArrayModule, x: Array, w: Array, bias: Array, K: int, D: int) -> Any:
+    found, gpu = (xp.empty((len(x), K * D), INDEX), xp.empty((len(x), K * D), x.dtype)), kernels()
+    gpu.launch(gpu.route, len(x) * K * gpu.WARP, x, w, bias, int(K), D, x.dtype.type(0), *found)
+    return found
+
+
+@twin(of=gather_dot, device="gpu", when=is_real)
+def dot_on_gpu(xp: ArrayModule, x: Array, table: Array, ids: Array) -> Array:
+    out, gpu = xp.empty(ids.shape, x.dtype), kernels()
+    gpu.launch(
+        gpu.gather_dot, ids.size * gpu.WARP, x, table, ids, ids.shape[1], x.dtype.type(0), out
+    )
+    return out
+
+
+@twin(of=gather_sum, device="gpu", when=is_real)
+def sum_on_gpu(xp: ArrayModule, weights: Array, table: Array, ids: Array) -> Array:
+    out, gpu = xp.empty((len(ids), table.shape[1]), table.dtype), kernels()
+    gpu.launch(gpu.gather_sum, len(ids) * gpu.BLOCK, weights, table, ids, out)
+    return out
+
+
+@twin(of=scatter_sum, device="gpu", when=is_real)
+def scatter_on_gpu(xp: ArrayModule, weights: Array, x: Array, ids: Array, rows: int) -> Array:
+    out, gpu = xp.zeros((rows, x.shape[1]), x.dtype), kernels()
+    gpu.launch(gpu.scatter_sum, len(ids) * gpu.BLOCK, weights, x, ids, out)
+    return out

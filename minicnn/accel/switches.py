@@ -1,0 +1,56 @@
+"""Which twins may run."""
+
+import functools
+import importlib
+import importlib.util
+import logging
+from contextvars import ContextVar
+from typing import Any
+
+from ..backend import setting, twins
+
+# Elements. Loading Numba takes half a second, which one small call cannot win back. The choice
+# never depends on what ran before, or a resumed run would round differently from an unbroken one.
+_least_compiled = ContextVar("least_compiled", default=1 << 18)
+_numba_allowed = ContextVar("numba_allowed", default=True)
+
+
+def disabled() -> Any:
+    """A block in which only the plain formulas run. MINICNN_ACCEL=0 does that for a process."""
+    return setting(twins.enabled, False)
+
+
+def without_numba() -> Any:
+    """A block that runs as if the `fast` extra were not installed."""
+    return setting(_numba_allowed, False)
+
+
+def sustained() -> Any:
+    """A block of work that will be repeated often, so that compiling pays for small arrays too."""
+    return setting(_least_compiled, 1 << 11)
+
+
+def worth_compiling(size: int) -> bool:
+    return size >= _least_compiled.get() and has_numba()
+
+
+def has_numba() -> bool:
+    return _numba_allowed.get() and _numba_works()
+
+
+@functools.cache
+def _numba_works() -> bool:
+    if not importlib.util.find_spec("numba"):
+        return False
+    try:
+        numba_module("loops")
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        logging.getLogger("minicnn").warning(f"going on without Numba, which fails: {cause}")
+        return False
+    return True
+
+
+@functools.cache
+def numba_module(name: str) -> Any:
+    return importlib.import_module(f".{name}_numba", __package__)
