@@ -136,4 +136,10 @@ def untrained(lines: list[str], recipe: PretrainRecipe) -> LanguageModel:
         positions=recipe.positions,
         padding=PAD,
     )
+    # Until attention finds the neighbours, no context helps, and the loss stalls. With keys that
+    # equal the queries, and louder positions, it leans toward them from the start.
+    bert.position_scale.data = 2 * bert.position_scale.numpy()
+    for weight in (layer.query_key_value.weight for layer in bert.layers):
+        q, _, v = np.split(weight.numpy().reshape(recipe.heads, -1), 3, axis=1)
+        weight.data = np.hstack([2 * q, 2 * q, v]).reshape(weight.shape)
     return LanguageModel(bert, vocabulary)
