@@ -1,4 +1,7 @@
-"""The ConvS2S paper's ablations, on the demo's task: take one idea away, and see what it cost."""
+"""The ConvS2S paper's ablations, on the demo's task: take one idea away, and see what it cost.
+
+The whole model is the demo's, but with the paper's kernels of width 3.
+"""
 
 import argparse
 import contextlib
@@ -64,7 +67,8 @@ parser.add_argument("--every", type=int, default=1, help="use only every n-th wo
 options = parser.parse_args()
 
 training, validation = (dict(list(words.items())[:: options.every]) for words in cmudict()[:2])
-pairs, base = as_pairs(training), mc.seq2seq.PRESETS["demo"]
+pairs = as_pairs(training)
+base = dataclasses.replace(mc.seq2seq.PRESETS["demo"], encoder_layers=((64, 3),) * 6)
 print(f"{'model':36}{'validation WER (range)':25}the paper")
 for name, (settings, change, paper) in VARIANTS.items():
     rates = [

@@ -119,7 +119,7 @@ PRESETS = {
     ),
     "demo": Recipe(
         **SPELLING,
-        **shape(64, 6, 2),
+        **shape(64, 6, 2) | {"encoder_layers": ((64, 5),) * 6},
         dropout=0.0,
         lr=1e-2,
         warmup=100,

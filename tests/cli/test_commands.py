@@ -114,7 +114,7 @@ def test_the_demo_resumes_with_its_stored_recipe(tmp_path, monkeypatch):
     demo.demo(tmp_path, max_steps=1, resume=True, embed_dim=8)
     demo.demo(tmp_path, max_steps=2, resume=True)
     model = mc.Translator.load(tmp_path).model
-    assert len(read_log(tmp_path)) == 2 and model.config.encoder_layers == ((64, 3),) * 6
+    assert len(read_log(tmp_path)) == 2 and model.config.encoder_layers == ((64, 5),) * 6
 
 
 def test_check():
