@@ -22,6 +22,9 @@ def learn_tokenizers(pairs: list[Pair], recipe: Recipe) -> tuple[Tokenizer, Toke
     targets = [target for _, target in complete]
     kinds = TOKENIZERS[recipe.tokenizer], TOKENIZERS[recipe.target_tokenizer or recipe.tokenizer]
     limits = recipe.min_count, recipe.subwords
+    if recipe.share_embeddings:
+        joint = kinds[0].learn(sources + targets, *limits)
+        return joint, joint
     return kinds[0].learn(sources, *limits), kinds[1].learn(targets, *limits)
 
 

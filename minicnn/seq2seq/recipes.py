@@ -29,6 +29,7 @@ class Recipe(training.Recipe):
     decoder_layers: Layers = setting(((256, 3),) * 3, "likewise")
     attention: tuple[bool, ...] | None = setting(None, "which decoder layers attend, e.g. 1,0,1")
     tie_embeddings: bool = setting(False, "use the target embedding as the output matrix")
+    share_embeddings: bool = setting(False, "one vocabulary and one embedding for both sides")
     trees: tuple[int, int] | None = setting(None, "KxD: add K trees of D levels to each block")
     dropout: float = setting(0.2, "probability of dropping a value", high=0.99)
     word_dropout: float = setting(0.0, "probability of showing an input token as <unk>", high=0.99)
@@ -41,6 +42,8 @@ class Recipe(training.Recipe):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.share_embeddings and self.target_tokenizer not in (None, self.tokenizer):
+            raise ValueError("shared embeddings need the same tokeniser on both sides")
         ConvS2SConfig(2, 2, **self.model_options())  # refuses a bad shape before any work
 
     def is_hidden(self, name: str) -> bool:
@@ -119,7 +122,9 @@ PRESETS = {
     ),
     "demo": Recipe(
         **SPELLING,
-        **shape(64, 6, 2) | {"encoder_layers": ((64, 5),) * 6},
+        embed_dim=64,
+        encoder_layers=((64, 5),) * 6,
+        decoder_layers=((64, 3),) * 2,
         dropout=0.0,
         lr=1e-2,
         warmup=100,

@@ -60,7 +60,8 @@ def _shapes(config: ConvS2SConfig) -> Iterator[tuple[str, tuple[int, ...]]]:
         ("encoder", config.src_vocab, config.max_source_length, config.encoder_layers),
         ("decoder", config.tgt_vocab, config.max_target_length, config.decoder_layers),
     ):
-        yield f"{side}.embed_tokens.weight", (vocab, E)
+        owner = "encoder" if config.share_embeddings else side
+        yield f"{owner}.embed_tokens.weight", (vocab, E)
         yield f"{side}.embed_positions.weight", (length + FIRST_POSITION, E)
         for i, (width, kernel) in enumerate(layers):
             inputs = layers[max(i - 1, 0)][0]

@@ -174,6 +174,14 @@ def test_a_run_starts_from_another_model(tmp_path, toy_model, caplog):
     assert after.translate(["ein hund"]) == ["a cat"]
 
 
+def test_one_vocabulary_and_one_matrix_serve_both_sides(tmp_path):
+    train(tmp_path, 2, share_embeddings=True, tie_embeddings=True)
+    translator = mc.train(PAIRS, PAIRS[:20], tmp_path, max_steps=3, resume=True)
+    encoder, decoder = translator.model.encoder, translator.model.decoder
+    assert encoder.embed_tokens.weight is decoder.embed_tokens.weight is decoder.fc3.weight
+    assert translator.source.ids == translator.target.ids and len(translator.source.ids) == 16
+
+
 def test_columns_and_the_output_width_reach_the_model(tmp_path):
     (table := tmp_path / "pairs.csv").write_text("id,en,de\n1,dog,hund\n2,cat,katze\n")
     options = "--preset tiny --tokenizer words --columns de,en --out-embed-dim 7 --max-steps 1"
@@ -210,6 +218,8 @@ def test_empty_and_long_pairs_are_reported_and_left_out_whole(tmp_path, caplog):
         {"attention": (True,)},
         {"tokenizer": "bytes"},
         {"min_count": 10**6},
+        {"share_embeddings": True, "target_tokenizer": "chars"},
+        {"tie_embeddings": True, "out_embed_dim": 8},
         {"no_such_setting": 1},
         {"trees": (1, 50)},
         {"encoder_layers": ((9000, 3),) * 999},
