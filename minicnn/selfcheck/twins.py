@@ -9,7 +9,8 @@ import numpy as np
 from .. import nn, ops
 from ..accel.parity import TOLERANCE, largest_gap
 from ..autograd import Tensor, grad, no_grad, tensor
-from ..backend import Array, default_device, generator
+from ..backend import Array, array_module, default_device, generator
+from ..backend.ranking import best_continuations
 from ..checks import Report
 from ..checks.draws import Draw
 from ..models import ConvS2S
@@ -44,7 +45,14 @@ def twin_cases(d: Draw) -> dict[str, Work]:
     for optimizer in nn.Adam, nn.Nesterov:
         work[optimizer.__name__] = functools.partial(two_updates, optimizer, weights)
     work["training steps"] = functools.partial(training_steps, 4 + d.ids(5, 3, 2, 3, d.size(2, 6)))
+    work["ranking"] = functools.partial(ranking, d(2, 3, d.size(1100, 1600)), d(2, 3))
     return work
+
+
+def ranking(logits: Array, totals: Array) -> list[Array]:
+    x = single(logits).data
+    endings, scores, places = best_continuations(array_module(x), x, totals, 3)
+    return [endings, np.sort(scores), np.sort(places)]
 
 
 def single(x: Any) -> Any:

@@ -72,7 +72,7 @@ def beam_search(
         logits = mixed([each.decoder(tokens[:, -1:], *state)[0] for each, *state in states])
         live, V, divisor = totals.shape[1], logits.shape[2], (t + 1) ** len_penalty
         endings, totals, places = best_continuations(
-            logits.reshape(-1, live, V), totals, min(beam, live * V)
+            array_module(logits), logits.reshape(-1, live, V), totals, min(beam, live * V)
         )
         endings -= np.inf if t < min_len else 0
         totals[limits[sentences] == t] = -np.inf
