@@ -9,7 +9,6 @@ from .numeric import differences, norm, ordinary_size
 from .site import Directions, Site
 from .subject import Point, Subject
 
-FLOAT32_ROUNDING = 1e-6  # of a few operations
 HUGE = 1e10  # beside which the steps of differences are lost
 
 
@@ -77,11 +76,11 @@ def has_masked_row(subject: Subject) -> bool:
     return any(((x < -HUGE) & (x > -np.inf)).all(axis=-1).any() for x in rows)
 
 
-def is_float32_rounding(fault: Finding) -> bool:
+def is_narrow_rounding(fault: Finding) -> bool:
     """Code that was written for float32 may round its constants differently in the two passes."""
     assert fault.where is not None
-    if not fault.where[0].subject.written_for_float32 or fault.error > FLOAT32_ROUNDING:
+    if fault.error > (rounding := fault.where[0].subject.rounding):
         return False
     diagnosis = Diagnosis(*fault.where)
     size = abs(diagnosis.true[diagnosis.worst] if diagnosis.is_alone else diagnosis.true).max()
-    return bool(diagnosis.wrong.max() <= FLOAT32_ROUNDING * size)
+    return bool(diagnosis.wrong.max() <= rounding * size)

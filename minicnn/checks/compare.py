@@ -109,23 +109,25 @@ def judge_along(site: Site, i: int, v: Array) -> Finding:
             return tame
         return Finding("pass", *figures)
     if sharp or flat:  # saturation could explain what we see
-        tame = judge_when_tame(site, i, v)
-        return tame if tame.outcome == "fail" or not sharp else Finding("pass")
+        return judge_when_tame(site, i, v)
     return Finding("unsettled", *figures)
 
 
 def judge_when_tame(site: Site, i: int, v: Array) -> Finding:
     """Look again at a point where less saturates, if f is defined there."""
-    tame, seen = site.tame, site.method == "complex"
+    tame, explained = site.tame, False
     for method, floor in (site.method, tame.saturation), ("richardson", tame.resolution):
         gap, tolerance, size = tame.measure(i, v, method)
-        usable = tolerance < 1e-3 * size and tame.finite.all()
+        usable = tolerance < 1e-3 * size and bool(tame.finite.all())
         wrong = usable and tolerance + floor < gap < math.inf
         if wrong and (method != "complex" or methods_agree(tame, [i])):
             where = Site(site.subject, tame.point, method, reach=site.reach), i, v
             return Finding("fail", gap / size, tolerance / size, where)
-        seen |= bool(usable)
-    return Finding("pass" if seen else "faint")
+        if method == "complex":  # it sees any slope, however faint: only a steady gap is suspect
+            explained = not tolerance <= SHARP * size < gap or floor < 1e-3 * size or not size
+        else:
+            explained |= usable
+    return Finding("pass" if explained else "faint")
 
 
 def at_kink(site: Site) -> bool:

@@ -63,12 +63,12 @@ class Diagnosis:
     def hint(self) -> str | None:
         said, true, worst = self.said, self.true, self.worst
         rows, close = self.site.claimed[self.i], 1e-2 * self.wrong[worst]
-        if not self.claimed.any():
-            return "the gradient is all zeros"
         if not np.isfinite(said[worst]):
             return "the gradient is NaN or infinite; `detect_nonfinite` finds where that starts"
         if norm(rows[-1] + 2 * rows[:-1].sum(axis=0)) > 1e-4 * norm(rows):
             return "the backward pass is not linear in g"
+        if not self.claimed.any():
+            return "the gradient is all zeros"
         if self.is_alone:
             return "the elements around it are right"
         ratio = said[worst] / true[worst] if true[worst] else math.nan

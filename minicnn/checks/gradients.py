@@ -8,7 +8,7 @@ import numpy as np
 from ..backend import Array
 from .adapters import subject_of
 from .adapters.pair import Pair
-from .appeal import along_reachable_directions, has_masked_row, is_float32_rounding, steps_were_lost
+from .appeal import along_reachable_directions, has_masked_row, is_narrow_rounding, steps_were_lost
 from .compare import Finding, examine
 from .diagnose import Diagnosis
 from .numeric import FORMULAS, norm
@@ -137,9 +137,9 @@ class Trial:
         sizes = subject.value(subject.point).size, *(x.size for x in subject.point)
         found = []
         for finding, used in examine(subject, method, self.full and max(sizes) <= MAX_FULL):
-            if finding.where and not subject.slack and is_float32_rounding(finding):
-                subject.slack = 2e-7
-                note = f"{what} is right to the rounding of float32, and no further"
+            if finding.where and not subject.slack and is_narrow_rounding(finding):
+                subject.slack = subject.rounding / 5
+                note = f"{what} is right only to {subject.rounding:.0e}, as its narrow floats allow"
                 self.whole.notes += [note] * (note not in self.whole.notes)
                 return self.findings(subject, what, method)
             if finding.where and steps_were_lost(*finding.where):

@@ -13,7 +13,7 @@ from ..backend import Array, to_device
 from .adapters import subject_of
 from .numeric import EPS, ordinary_size
 from .report import Report
-from .subject import inconclusive_if_unfit, is_float
+from .subject import FLOAT32, inconclusive_if_unfit, is_float
 
 ULPS = 512  # a change below this many is rounding
 Protected = list[Array]  # for each output of f, a mask over its leading axes
@@ -114,7 +114,7 @@ class Probe:
         self.subject = subject_of(f, inputs, seed)
         self.outputs = self.at(self.x)
         # Other shapes add in another order, and JAX may still do some of that in float32.
-        self.reordering = 2e-6 if self.subject.written_for_float32 else 0
+        self.reordering = 2 * min(self.subject.rounding, FLOAT32)
 
     def at(self, x: Array, *rest: Array) -> list[Array]:
         subject = self.subject.on(x, *(rest or self.rest))

@@ -159,8 +159,9 @@ class Site:
 
     @cached_property
     def tame(self) -> "Site":
-        """At a point with no large numbers, and none at exactly 1, where clipping has its kink."""
-        point = [x / max(1, 1.1 * ordinary_size(x)) for x in self.beside.point]
+        """At a point with no large numbers. None is 1, where clipping has its kink, or ties."""
+        sizes = [self.rng.uniform(1.1, 1.2) * ordinary_size(x) for x in self.beside.point]
+        point = [x / max(1, size) for x, size in zip(self.beside.point, sizes)]
         return Site(self.subject, point, self.method, reach=self.reach)
 
     @cached_property

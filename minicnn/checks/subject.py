@@ -22,6 +22,7 @@ from .report import Report
 P = ParamSpec("P")
 Point = list[Array]  # a flat float64 array on the CPU for each variable
 Gradients = Sequence[Array | None]  # one for each variable; None counts as zeros
+FLOAT32, FLOAT16 = 1e-6, 3e-2  # the relative rounding of a few operations
 
 
 class Unfit(TypeError):
@@ -56,7 +57,7 @@ class Subject(ABC):
         self.ignored: set[int] = set()  # float outputs that claim no gradient
         self.notes: list[str] = []  # what a report should add
         self.doubts: list[str] = []  # why it cannot be a pass
-        self.written_for_float32 = False  # so its constants may have only seven digits
+        self.rounding = 0.0  # of constants in f, if it was written for narrower floats
         self.slack = 0.0  # a relative error that is put down to such constants
         self.is_one_op = False
         self.op_name, self.source = "", ""  # of a part: its name, and its file and line

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -11,7 +12,9 @@ import numpy as np
 from ...autograd import Call, Node, Tensor, grad, no_grad, recording, watch
 from ...backend import (
     Array,
+    complex_step,
     default_device,
+    device_of,
     is_array,
     portable_masks,
     seeded,
@@ -35,6 +38,8 @@ class OfTensors(Subject):
         self.variables: list[Tensor] = []
         self.constants: dict[Tensor, Array] = {}
         self.modules: list[Module] = []
+        self.device: str | None = None  # during a call
+        self.values_on: str | None = "cpu"  # None: where each tensor lives
 
     def hold(self, name: str, x: Tensor) -> None:
         if not x.requires_grad:
@@ -47,16 +52,23 @@ class OfTensors(Subject):
         return self.f(*self.inputs)
 
     def result(self, point: Point) -> Any:
-        """Always computed on the CPU, so a GPU's backward pass meets an independent derivative."""
-        with self._at(point, "cpu"), no_grad():
+        """Computed on the CPU, so a GPU's backward pass meets an independent derivative."""
+        with self._at(point, self.values_on), no_grad():
             return self.run()
+
+    def try_the_cpu(self) -> None:
+        if "cupy" in sys.modules:
+            try:
+                self.result(self.point)
+            except Exception:  # f calls CuPy, or closes over one of its arrays
+                self.values_on = None
 
     def outputs(self, point: Point) -> list[Array]:
         return [to_device(y, "cpu") for y in _outputs(self.result(point))]
 
     def backward(self, point: Point, upstreams: Array) -> list[Gradients]:
         rows: list[Gradients] = []
-        with self._at(point, "cpu" if np.iscomplexobj(point[0]) else None), recording(True):
+        with self._at(point, self.values_on if _is_complex(point) else None), recording(True):
             outputs = _outputs(self.run())
             for upstream in upstreams:
                 totals = [np.zeros_like(x) for x in point]
@@ -78,15 +90,19 @@ class OfTensors(Subject):
         values = self.constants | dict(zip(self.variables, map(np.reshape, point, self.shapes)))
         saved = {x: (x.data, x.node) for x in values}
         attributes = [(module, vars(module)) for module in self.modules]
+        self.device = device
         try:
             for module, own in attributes:  # forward may update running statistics: give it copies
-                module.__dict__ = {k: x.copy() if is_array(x) else x for k, x in own.items()}
+                module.__dict__ = {
+                    k: _on(device, x).copy() if is_array(x) else x for k, x in own.items()
+                }
             for x, array in values.items():
                 x.adopt(to_device(array, device or x.device))
                 x.node = None
             with (
                 seeded(self.seed),  # the same dropout masks every time
                 portable_masks(),
+                complex_step() if _is_complex(point) else contextlib.nullcontext(),
                 using_device(device or default_device()),
                 np.errstate(all="ignore"),
                 warnings.catch_warnings(action="error", category=np.exceptions.ComplexWarning),
@@ -111,6 +127,7 @@ class OneOp(OfTensors):
             if x is not None:
                 x.requires_grad = isinstance(given, Tensor) and given.requires_grad
                 self.hold(", ".join([f"input {i}", *parameters[i : i + 1]]), x)
+        self.try_the_cpu()
 
 
 class Adapter(OfTensors):
@@ -135,6 +152,7 @@ class Adapter(OfTensors):
         )
         for x in [x for x in second if x in first]:
             self.hold("a closed-over tensor", x)
+        self.try_the_cpu()
 
     def variable(self, x: Any) -> Tensor:
         return Tensor(x, requires_grad=True, device=x.device if isinstance(x, Tensor) else None)
@@ -145,10 +163,9 @@ class Adapter(OfTensors):
                 # f may write `x += 1`, which a leaf would take for the update of a parameter.
                 return Tensor.wrap(x.data, Node("input", lambda g: (g,), [x], x.data))
             if isinstance(given, Tensor):
-                return Tensor(given, device=default_device())
-            return to_device(given, "cpu") if is_array(given) and on_cpu else given
+                return Tensor.wrap(to_device(given.data, self.device or given.device))
+            return _on(self.device, given) if is_array(given) else given
 
-        on_cpu = default_device() == "cpu"
         return self.f(*self.arguments(argument))
 
     def parts(self, point: Point) -> Sequence[Subject]:
@@ -165,7 +182,17 @@ class Adapter(OfTensors):
         ]
 
     def like(self, array: Array, given: Any) -> Any:
-        return Tensor(array) if isinstance(given, Tensor) else super().like(array, given)
+        if isinstance(given, Tensor):
+            return Tensor(array, device=given.device)
+        return to_device(array, device_of(given)) if is_array(given) else super().like(array, given)
+
+
+def _is_complex(point: Point) -> bool:
+    return any(x.dtype.kind == "c" for x in point)
+
+
+def _on(device: str | None, array: Array) -> Array:
+    return to_device(array, "cpu") if device == "cpu" else array
 
 
 def _outputs(result: Any) -> list[Any]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...backend import Array
 from ..nests import is_list_of_numbers, leaves, map_leaves
-from ..subject import Gradients, Point, Subject, Unfit, is_float
+from ..subject import FLOAT16, FLOAT32, Gradients, Point, Subject, Unfit, is_float
 from .jax_steps import alone, evaluate, narrows, steps, trace
 
 
@@ -27,7 +27,9 @@ class Adapter(Subject):
             self.vary(name, np.asarray(x))
         self.dtypes = [jax.dtypes.canonicalize_dtype(x.dtype) for x in floats.values()]
         self.is_widened = bool(floats) and self._insists_on_float32()
-        self.written_for_float32 = self.is_widened or any(x.itemsize < 8 for x in self.dtypes)
+        self.rounding = FLOAT32 * (self.is_widened or any(x.itemsize < 8 for x in self.dtypes))
+        if self.is_widened and "f16[" in str(self._trace(self._run)):
+            self.rounding = FLOAT16  # tracing has rounded the constants that far
 
     @staticmethod
     def map_leaves(change: Callable[[str, Any], Any], x: Any, name: str = "") -> Any:
@@ -128,7 +130,7 @@ class Adapter(Subject):
 
         with contextlib.nullcontext() if self.is_widened else self._in_float64():
             part = Adapter(apply, [inputs[i] for i in varying], self.seed)
-        part.is_one_op, part.written_for_float32 = True, self.written_for_float32
+        part.is_one_op, part.rounding = True, self.rounding
         part.op_name, _, part.source = _origin(step).partition(" at ")
         return part
 

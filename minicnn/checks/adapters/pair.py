@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ...backend import Array
+from ...backend import Array, device_of, is_array, to_device
 from ..nests import leaves, map_leaves
-from ..subject import Gradients, Point, Subject, Unfit, is_float, named_by
+from ..subject import FLOAT32, Gradients, Point, Subject, Unfit, is_float, named_by
 
 
 class Pair(Subject):
@@ -21,8 +21,8 @@ class Pair(Subject):
     ) -> None:
         super().__init__(f, inputs, seed)
         self.pull, self.is_one_op = backward, True
-        self.floats = {name: np.asarray(x) for name, x in self.float_inputs().items()}
-        self.written_for_float32 = any(x.itemsize < 8 for x in self.floats.values())
+        self.floats = {name: to_device(x, "cpu") for name, x in self.float_inputs().items()}
+        self.rounding = FLOAT32 * any(x.itemsize < 8 for x in self.floats.values())
         for name, x in (self.floats | self.float_numbers()).items():
             self.vary(name, x)
 
@@ -38,8 +38,8 @@ class Pair(Subject):
             raise Unfit(f"backward does not run ({problem}); {advice}") from None
         for i in reversed([i for i, dx in enumerate(said) if dx is None]):
             moved = [*self.point[:i], 1.01 * self.point[i] + 0.01, *self.point[i + 1 :]]
-            is_array = self.names[i] in self.floats  # and not a setting
-            if is_array and not np.array_equal(y, self.value(moved), equal_nan=True):
+            is_setting = self.names[i] not in self.floats
+            if not is_setting and not np.array_equal(y, self.value(moved), equal_nan=True):
                 self.doubts.append(
                     f"backward gives None for {self.names[i]}, on which the output depends: "
                     "if that is a constant, let f close over it"
@@ -51,7 +51,7 @@ class Pair(Subject):
             self.global_generators_held(),
             warnings.catch_warnings(action="error", category=np.exceptions.ComplexWarning),
         ):
-            return [np.array(y) for y in leaves(self.f(*self._copies(point))).values()]
+            return [_host(y) for y in leaves(self.f(*self._copies(point))).values()]
 
     def backward(self, point: Point, upstreams: Array) -> list[Gradients]:
         return [self._backward(point, upstream) for upstream in upstreams]
@@ -66,7 +66,7 @@ class Pair(Subject):
 
         def copy(name: str, given: Any) -> Any:
             x = values.get(name, given)
-            return x if not isinstance(x, np.ndarray) else x[()] if name in numbers else x.copy()
+            return x if not is_array(x) else x[()] if name in numbers else _like(given, x.copy())
 
         return self.arguments(copy)
 
@@ -74,8 +74,8 @@ class Pair(Subject):
         with self.global_generators_held():
             result = self.f(*self._copies(point))  # a layer may keep what its backward pass needs
         outputs = leaves(result)
-        parts = self.cut(upstream.copy(), [np.asarray(y) for y in outputs.values()])
-        g = {name: parts.get(i) for i, name in enumerate(outputs)}
+        parts = self.cut(upstream.copy(), [_host(y) for y in outputs.values()])
+        g = {name: _like(y, parts.get(i)) for i, (name, y) in enumerate(outputs.items())}
         with self.global_generators_held():
             said = self.pull(map_leaves(lambda name, _: g[name], result), *self._copies(point))
         bare = type(said) not in (tuple, list) or len(self.inputs) == 1 != len(said)
@@ -94,4 +94,13 @@ class Pair(Subject):
         for name, shape in zip(self.names, self.shapes):
             if found.get(name) is not None and np.shape(found[name]) != shape:
                 raise ValueError(f"it gave {name}, of {shape}, a shape of {np.shape(found[name])}")
-        return [None if found.get(name) is None else np.array(found[name]) for name in self.names]
+        return [None if found.get(name) is None else _host(found[name]) for name in self.names]
+
+
+def _host(x: Any) -> Array:
+    return to_device(x, "cpu").copy()
+
+
+def _like(given: Any, x: Array | None) -> Array | None:
+    """On the GPU, if the user's array is."""
+    return None if x is None else to_device(x, device_of(given))

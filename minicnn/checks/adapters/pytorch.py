@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from ...backend import Array
 from ..nests import leaves
-from ..subject import Gradients, Point, Subject, Unfit, named_by, source_of
+from ..subject import FLOAT32, Gradients, Point, Subject, Unfit, named_by, source_of
 
 NARROW = torch.float32, torch.float16, torch.bfloat16
 CASTS = torch.Tensor.float, torch.Tensor.half, torch.Tensor.bfloat16
@@ -64,7 +64,7 @@ class Adapter(Subject):
         self.modules: set[Any] = set()
         outputs = self._explore()
         dtypes = [torch.as_tensor(x).dtype for x in (*floats.values(), *self.parameters.values())]
-        self.written_for_float32 = any(dtype in NARROW for dtype in dtypes)
+        self.rounding = FLOAT32 * any(dtype in NARROW for dtype in dtypes)
         if any(y.requires_grad for y in outputs):
             self.ignored = {i for i in self.compared(outputs) if not outputs[i].requires_grad}
             self.notes += [f"output {i} has no gradient, so it was left out" for i in self.ignored]
@@ -116,7 +116,7 @@ class Adapter(Subject):
             return [result[i] for i in sorted(used)] if isinstance(result, tuple) else result
 
         part = Adapter(apply, given, self.seed)
-        part.is_one_op, part.written_for_float32 = True, self.written_for_float32
+        part.is_one_op, part.rounding = True, self.rounding
         part.op_name, part.source = kind.__name__, source_of(kind.backward)
         return part
 
