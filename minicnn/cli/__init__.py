@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..backend import DeviceError
-from . import bert, check, convert, train, translate
+from . import bert, check, convert, exercise, train, translate
 from .options import Commands, Parser
 from .streams import set_up_streams
 
-GROUPS = train, translate, convert, bert, check  # `convert` comes before those that add origins
+# `convert` comes before those that add origins to it.
+GROUPS = train, translate, convert, bert, check, exercise
 
 
 def parser() -> Parser:
