@@ -141,6 +141,6 @@ def in_one_kernel(xp: ArrayModule, logits: Array, totals: Array, k: int) -> Rank
     S, live, V = logits.shape
     out = xp.empty((S, live + 2 * k))
     arrays = xp.ascontiguousarray(logits), xp.asarray(totals, float, "C"), out
-    _compiled(REALS[logits.dtype.name])((S,), (THREADS,), (*arrays, *np.int32([live, V, k])))
+    _compiled(REALS[logits.dtype.name])((S,), (THREADS,), (*arrays, *map(np.int32, (live, V, k))))
     endings, scores, places = np.split(out.get(), [live, live + k], axis=1)
     return endings, scores, places.astype(int)
