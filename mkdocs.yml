@@ -7,6 +7,7 @@ exclude_docs: "*.py"
 extra_css: [style.css]
 hooks: [docs/hooks.py]
 markdown_extensions:
+  - md_in_html
   - pymdownx.superfences
   - pymdownx.highlight: {noclasses: true}
 plugins:
@@ -25,6 +26,7 @@ nav:
       - math/variance.md
       - math/tree-routing.md
       - math/gradient-checks.md
+      - math/forward-mode.md
       - math/differences.md
   - Using it:
       - checks.md

@@ -17,6 +17,7 @@ RUNS = [  # the command line, something that it prints, and how many times
     ("bug_hunt.py", "FAIL", 3),
     ("bug_hunt.py --solutions", "PASS", 3),
     ("step_sizes.py", "is best at", 3),
+    ("sharpness.py 2", "largest rate", 2),
     ("soft_routing.py", "\n", 3),
     ("cpu_or_gpu.py", "step 100  loss 0.", 1),
     ("translate_raw_text.py data/multi30k/raw 2", "bleu", 1),

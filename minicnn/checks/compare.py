@@ -84,6 +84,8 @@ def directions(site: Site, i: int) -> list[Array]:
     found = [site.direction(i, site.method)]
     if site.subject.is_one_op and not site.reach:  # along dx, a uniform error adds up
         found.append(np.copysign(site.direction(i, site.method), site.claimed[i][0]))
+    if site.method == "complex" and not site.movable(i, "richardson").all():
+        found.append(site.direction(i, "richardson"))  # clear of the rounding of mask values
     return found
 
 

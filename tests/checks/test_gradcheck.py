@@ -1,10 +1,12 @@
 import collections
+import dataclasses
 
 import numpy as np
 import pytest
 
 import minicnn as mc
 from minicnn import checks, ops
+from minicnn.autograd import raw
 
 from ..support import assert_close, leaves
 from .planted import UNSAFE, awkward, bugs, faint, magnitude, one_element, plant
@@ -90,14 +92,15 @@ def test_a_path_that_leaves_the_graph(f):
     assert (report.verdict, report.culprit) == ("fail", None)
 
 
-def test_correct_ops_in_awkward_places_never_fail():
+@pytest.mark.parametrize("start", range(0, 1000, 250))  # in shares, for several workers
+def test_correct_ops_in_awkward_places_never_fail(start):
     verdicts = collections.Counter()
-    for seed in range(1000):
+    for seed in range(start, start + 250):
         f, inputs = awkward(seed)
         report = mc.gradcheck(f, *inputs, seed=seed)
         assert report.verdict != "fail", (seed, report)
         verdicts[report.verdict] += 1
-    assert verdicts["inconclusive"] <= 20
+    assert verdicts["inconclusive"] <= 5
 
 
 @pytest.mark.parametrize("op", UNSAFE)
@@ -232,6 +235,81 @@ def test_a_wholly_masked_row_is_no_fault(mask):
     rows = np.random.default_rng(0).normal(size=(20, 3))
     verdicts = [mc.gradcheck(lambda x: ops.softmax(x + mask), x).verdict for x in rows]
     assert "fail" not in verdicts
+
+
+@pytest.mark.parametrize("value", [-1e14, -1e30, np.finfo(float).min])
+def test_a_row_that_swallows_the_steps_is_inconclusive_and_hides_no_fault(value):
+    mask = np.array([[0], [value], [0]])
+    for f in lambda x: ops.softmax(x + mask).T @ x, lambda x: ops.softmax((x + mask).T, axis=0):
+        report = mc.gradcheck(f, X)
+        assert report.verdict == "inconclusive" and "masked row" in report.summary
+    assert mc.gradcheck(ops.softmax, X + mask).verdict != "fail"
+    assert mc.gradcheck(lambda x: ops.softmax(ops.where(mask == 0, x, value)), X)
+    wrong = plant(ops.softmax, lambda dx: dx * 1.00001)
+    assert mc.gradcheck(lambda x: wrong(x + mask), X).culprit == "planted"
+
+
+@mc.op
+def cholesky(xp, a):
+    """It reads one triangle of a, and spreads the gradient over both."""
+    inverse = xp.linalg.inv(factor := xp.linalg.cholesky(a))
+
+    def backward(g):
+        s = inverse.T @ (factor.T @ g * (xp.tri(len(a)) - xp.eye(len(a)) / 2)) @ inverse
+        return ((s + s.T) / 2,)
+
+    return factor, backward
+
+
+@mc.op
+def strict_cholesky(xp, a):
+    assert xp.allclose(a, a.T)
+    return raw(cholesky)(xp, a)
+
+
+@mc.op
+def symmetric_inverse(xp, a):
+    y = xp.linalg.inv(a)
+    return y, lambda g: (-y @ g @ y,)
+
+
+@pytest.mark.parametrize("op", [cholesky, strict_cholesky, symmetric_inverse])
+@pytest.mark.parametrize("scale", [1, 10])
+def test_an_op_is_blamed_only_along_directions_that_its_input_can_take(op, scale):
+    checks.assert_gradients(lambda x: op(x @ x.T), scale * X)
+    wrong = plant(op, lambda dx: dx * 1.00001)
+    assert mc.gradcheck(lambda x: wrong(x @ x.T), scale * X).culprit == "planted"
+
+
+def test_a_forward_function_without_its_decorator_is_no_pass():
+    def square(xp, x):
+        return x * x, lambda g: (g,)
+
+    for report in mc.gradcheck(square, X), mc.gradcheck(lambda x: square(np, x), X):
+        assert report.verdict == "inconclusive" and "@mc.op" in report.summary
+
+
+Pair = collections.namedtuple("Pair", "count w")
+Frozen = dataclasses.make_dataclass("Frozen", ["w"], frozen=True)
+
+
+@pytest.mark.parametrize(
+    ("nest", "take", "name"),
+    [
+        ({"w": X}, lambda p: p["w"], "input 1['w']"),
+        (Pair(1, X), lambda p: p.w, "input 1.w"),
+        ([{"a": (Frozen(X),)}], lambda p: p[0]["a"][0].w, "input 1[0]['a'][0].w"),
+    ],
+)
+def test_a_leaf_of_a_container_is_checked_and_named(nest, take, name):
+    assert mc.gradcheck(lambda x, p: x * take(p), X, nest)
+    assert f"for {name}," in str(mc.gradcheck(lambda x, p: x * take(p).detach(), X, nest))
+    assert take(nest) is X
+
+
+def test_a_tame_point_makes_no_tie():
+    report = mc.gradcheck(ops.minimum, 1.3, 1.8)
+    assert report and not report.details
 
 
 def test_the_sweep_shows_the_order_of_each_method():

@@ -109,3 +109,22 @@ def test_nothing_hidden_is_no_pass():
     assert mc.check_causal(ops.tanh, X[:, :1]).verdict == "inconclusive"
     assert mc.check_padding(mean, X, np.array([6, 6])).verdict == "inconclusive"
     assert mc.check_causal(lambda i: ops.embedding(TABLE, i), 0 * IDS).verdict == "inconclusive"
+
+
+def test_each_sentence_is_compared_with_itself_alone():
+    x = abs(X) * np.array([-1, 1])[:, None, None]  # only the short sentence is positive
+    report = mc.check_padding(lambda x, n: (x * real(x, n)).min(1), x, LENGTHS)
+    assert report.verdict == "fail" and "the output of sentence 1" in report.summary
+    assert mc.check_padding(lambda x, n: ops.where(real(x, n), x, 1e9).min(1), x, LENGTHS)
+
+
+def test_sentences_may_mix_if_their_padding_stays_out():
+    def centre(x, lengths):
+        return x - (x * real(x, lengths)).sum((0, 1)) / lengths.sum()
+
+    def loss(x, lengths):
+        return (x * real(x, lengths)).sum() / lengths.sum()
+
+    for f in centre, loss, lambda x, n: x * X[:, :1]:
+        report = mc.check_padding(f, X, LENGTHS)
+        assert report and "amount" in report.summary
