@@ -19,6 +19,7 @@ plugins:
 nav:
   - Getting started: index.md
   - The mathematics:
+      - math/chain-rule.md
       - math/reverse-mode.md
       - math/glu-convolution.md
       - math/causal-padding.md
@@ -28,9 +29,11 @@ nav:
       - math/gradient-checks.md
       - math/forward-mode.md
       - math/differences.md
+      - math/symbols.md
   - Using it:
       - checks.md
       - trees.md
+      - training.md
       - commands.md
       - model-folder.md
       - backends.md

@@ -2,6 +2,7 @@
 
 Formulas become MathML, which browsers draw with no script. A link to a source file that has a
 function's name as its title becomes that function's source. Other links out of docs/ become text.
+Folded answers are marked as holding Markdown, which GitHub takes for granted.
 """
 
 import ast
@@ -36,6 +37,7 @@ def on_page_markdown(markdown, page, config, **_):
         first = min(node.lineno for node in [function, *function.decorator_list])
         return "\n".join(["```python", *source.split("\n")[first - 1 : function.end_lineno], "```"])
 
+    markdown = markdown.replace("<details>", '<details markdown="1">')
     return LINK.sub(link, FORMULA.sub(formula, markdown))
 
 

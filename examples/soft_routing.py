@@ -2,7 +2,9 @@
 
 There the nodes only route, and each leaf is a small network (Belcak and Wattenhofer 2023, "Fast
 Feedforward Networks"). Training mixes all leaves by the chance of reaching them, which gives the
-nodes a gradient. Inference takes one leaf. A penalty on the entropy brings the two together.
+nodes a gradient. Inference takes one leaf, and no leaf was trained to be right alone: with no
+penalty, the hard tree is far worse than predicting 0. A penalty on the entropy of the decisions
+narrows the gap without closing it, and makes the soft fit worse.
 """
 
 import numpy as np
@@ -36,22 +38,22 @@ class LeafTree(nn.Module):
 
     def entropy(self, x):
         """Of each node's decision, averaged over the batch."""
-        p = ops.sigmoid(self.logits(x))
-        p = ops.where(p < 1e-6, 1e-6, ops.where(p > 1 - 1e-6, 1 - 1e-6, p))
+        p = ops.sigmoid(self.logits(x)).clip(1e-6, 1 - 1e-6)
         return -(p * p.log() + (1 - p) * (1 - p).log()).mean(axis=1)
 
 
 if __name__ == "__main__":
-    x = np.random.default_rng(0).normal(size=(512, 2))
+    x = np.random.default_rng(0).normal(size=(256, 2))
     y = np.sin(2 * x[:, :1]) * x[:, 1:]
+    print(f"Predicting 0 has a mean squared error of {np.mean(y**2):.3f}")
     print("entropy penalty   soft error   hard error")
-    for penalty in 0.0, 0.03:
+    for penalty in 0.0, 0.1, 1.0:
         mc.seed(0)
         tree = LeafTree(2, 4, 1, depth=3)
         optimizer = nn.Adam(tree.parameters(), lr=0.03)
-        for step in range(800):
+        for step in range(400):
             optimizer.zero_grad()
-            hardening = penalty * (step / 800) * tree.entropy(x).sum()
+            hardening = penalty * (step / 400) * tree.entropy(x).sum()
             (((tree(x) - y) ** 2).mean() + hardening).backward()
             optimizer.step()
         soft, hard = (((tree(x, hard) - y) ** 2).mean().item() for hard in (False, True))

@@ -16,10 +16,12 @@ def rms_norm(xp, x, gain, *, eps=1e-6):
 
     def backward(g):
         dn = g * gain
-        return r * (dn - n * (dn * n).mean(axis=-1, keepdims=True)), (g * n).sum(axis=0)
+        dx = r * (dn - n * (dn * n).mean(axis=-1, keepdims=True))
+        return dx, (g * n).reshape(-1, len(gain)).sum(axis=0)  # all tokens share the gain
 
     return gain * n, backward
 
 
 rng = np.random.default_rng(0)
-print(mc.gradcheck(rms_norm, rng.normal(size=(3, 5)), rng.normal(size=5)))
+for shape in (5,), (3, 5), (2, 3, 5):  # a check speaks only for the shapes that it was given
+    print(shape, mc.gradcheck(rms_norm, rng.normal(size=shape), rng.normal(size=5)))

@@ -26,10 +26,11 @@ def causal_band(f: Callable[..., Any], x: Any) -> Canvas:
     """How much each output position of f depends on each input position; white means not at all."""
     squares = jacobian(f, x[:1])[0] ** 2
     squares = squares.reshape(len(squares), -1, x.shape[1], int(np.prod(x.shape[2:])))
-    figure = Canvas(4.8, 4)
+    figure = Canvas(4.8, 4.3)
     axes = figure.subplots()
     image = axes.imshow(np.ma.masked_equal(np.sqrt(squares.sum(axis=(1, 3))), 0), vmin=0)
-    axes.set(xlabel="input position s", ylabel="output position t")
+    axes.set(xlabel="input position t′", ylabel="output position t")
     axes.locator_params(integer=True)
-    figure.colorbar(image, label="‖∂y[t] / ∂x[s]‖")
+    figure.colorbar(image, label="‖∂y[t] / ∂x[t′]‖")
+    figure.key({"exactly 0: no dependence": "white"})
     return figure

@@ -11,6 +11,7 @@ from ..backend import to_device
 from .canvas import Canvas
 
 MAX_BOXES = 400
+OP, LEAF = "#dbe9f6", "#fdebd0"
 
 
 def graph(
@@ -39,12 +40,14 @@ def graph(
     ]
     places = {x: (i - (len(row) - 1) / 2, rows[x]) for row in by_row for i, x in enumerate(row)}
     columns = max(map(len, by_row)) + 0.6
-    figure = Canvas(2.3 * columns, 0.8 * len(by_row))
+    figure = Canvas(max(2.3 * columns, 5.5), 0.8 * len(by_row) + 0.6)
+    figure.key({"an op, numbered in backward order": OP, "a leaf": LEAF})
     axes = figure.subplots()
     axes.set(xlim=(-columns / 2, columns / 2), ylim=(-0.5, len(by_row) - 0.5))
     axes.set_axis_off()
+    axes.set_title("each value's shape, and the norm ‖g‖ of its gradient", size=10)
     for source, (x, y) in places.items():
-        box = {"boxstyle": "round", "facecolor": "#dbe9f6" if type(source) is Node else "#fdebd0"}
+        box = {"boxstyle": "round", "facecolor": OP if type(source) is Node else LEAF}
         axes.text(
             x, y, labels[source], ha="center", va="center", size=9, bbox=box, parse_math=False
         )

@@ -35,8 +35,9 @@ def attention(weights: Mapping[int, Array], source: Sequence[str], target: Seque
     rotation = 90 if max(map(len, source[:-1]), default=0) > 1 else 0
     for axes, (layer, a) in zip(panels, weights.items()):
         image = axes.imshow(a, vmin=0, vmax=1, cmap="Blues")
-        axes.set_title(f"decoder layer {layer + 1}")
+        axes.set(title=f"decoder layer {layer + 1}", xlabel="source")
         axes.set_xticks(range(len(source)), source, rotation=rotation, parse_math=False)
         axes.set_yticks(range(len(target)), target, parse_math=False)
+    panels[0].set_ylabel("output")
     figure.colorbar(image, ax=panels, label="attention", shrink=0.8)
     return figure

@@ -13,7 +13,8 @@ def tree_traffic(routing: Routing, tree: int = 0) -> Canvas:
     nodes, share = np.arange(len(visits)), visits / max(visits[0], 1)
     level = np.log2(nodes + 1).astype(int)
     places = np.column_stack([(nodes + 1.5 - 2**level) / 2**level, level])
-    figure = Canvas(7, 1 + 0.5 * routing.depth)
+    figure = Canvas(7, 1.4 + 0.5 * routing.depth)
+    figure.key({"visited: the size grows with the tokens": "C0", "never visited": "C3"})
     axes = figure.subplots()
     edges = np.stack([places[(nodes[1:] - 1) // 2], places[1:]], axis=1)
     axes.add_collection(LineCollection(list(edges), linewidths=0.15 + 14 * share[1:], alpha=0.5))
@@ -38,5 +39,5 @@ def tree_regions(layer: FastFeedForward, extent: float = 3.0, tree: int = 0) -> 
     for leaf in np.unique(paths[..., -1]) if layer.depth <= 6 else []:
         y, x = (ticks[i].mean() for i in np.nonzero(paths[..., -1] == leaf))
         axes.text(x, y, str(leaf), ha="center", va="center")
-    axes.set(title="the leaf that each point reaches", xlabel="x[0]", ylabel="x[1]")
+    axes.set(title="the leaf that each point reaches, by colour", xlabel="x[0]", ylabel="x[1]")
     return figure
