@@ -56,10 +56,3 @@ def _with_peak_memory(function, arguments):
     result, status = function(*arguments), Path("/proc/self/status")
     peak = status.read_text().split("VmHWM:")[1].split()[0] if status.exists() else "nan"
     return result, float(peak) / 1024
-
-
-def without_numba():
-    """As if the `fast` extra were not installed."""
-    from unittest import mock
-
-    return mock.patch("minicnn.backend.rows._numba_twins", lambda: None)

@@ -8,7 +8,7 @@ import numpy as np
 import minicnn as mc
 from minicnn import text
 
-from .harness import agree, isolated, row, without_numba
+from .harness import agree, isolated, row
 
 DROPOUT, SMOOTHING, ROUNDS = 0.2, 0.1, 3
 
@@ -75,7 +75,7 @@ def measure(shape, batches, numba, make_step, *arguments):
     """Losses and gradient norms of two steps without dropout, then seconds a step with it."""
     with mc.seeded(0):
         step = make_step(mc.models.ConvS2S(**shape, dropout=DROPOUT), *arguments)
-    with contextlib.nullcontext() if numba else without_numba():
+    with contextlib.nullcontext() if numba else mc.accel.without_numba():
         answers, times = [step(batches[0], False) for _ in range(2)], []
         for _ in range(1 + ROUNDS):  # the first round compiles
             start = time.perf_counter()

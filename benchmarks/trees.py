@@ -10,7 +10,7 @@ import minicnn as mc
 from minicnn.plots.canvas import Canvas
 
 from . import torch_peer
-from .harness import agree, row, seconds, without_numba
+from .harness import agree, row, seconds
 
 
 def forest(tokens, K, D, width):
@@ -45,7 +45,7 @@ def forward(tokens, K, D, width=768, gemm_target=None):
     against = ("dense layer", layer, 1 / 1.2), ("PyTorch", min(others), 2)
     row(label, us, ("two GEMMs", gemms, gemm_target), *against)
     if gemm_target == 25:
-        with without_numba():
+        with mc.accel.without_numba():
             agree(label, ours(), peers[0](), share=0.999)
             row("  without Numba", *seconds(ours), ("two GEMMs", gemms, 8))
 

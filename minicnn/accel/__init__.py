@@ -3,5 +3,16 @@
 Numba and CuPy load when a twin first needs them.
 """
 
-from . import elementwise, forests, fusion, packing, ranking, replay, special, weights, winograd
+from . import (
+    elementwise,
+    forests,
+    fusion,
+    packing,
+    ranking,
+    replay,
+    special,
+    sums,
+    weights,
+    winograd,
+)
 from .switches import disabled, sustained, without_numba

@@ -12,14 +12,14 @@ import numpy as np
 
 from ..backend import Array, ArrayModule, gather_dot, gather_sum, parallel_map, pieces, scatter_sum
 from ..backend.memory import aligned_empty
-from ..backend.twins import plain, twin
+from ..backend.twins import twin
 from ..ops.tree import route
 from .elementwise import spans
 from .switches import has_numba, numba_module
 
 THREADED_WORK = 1 << 22  # multiplications; below this, waking a thread costs more than it saves
 LONG_SUM = 1 << 14  # tokens that float32 may add up one by one
-PIECE_BYTES = 1 << 19
+PIECE_BYTES = 1 << 21
 INDEX = np.dtype(np.int64)
 whole = np.ascontiguousarray
 
@@ -48,9 +48,14 @@ def scatter_in_parts(xp: ArrayModule, weights: Array, x: Array, ids: Array, rows
 # A token picks so many of the rows that the sparse matrix S is best stored whole.
 
 
+def dense_advantage() -> int:
+    """How many rows a matrix product handles, for each token, in the time of picking one."""
+    return 3 if has_numba() else 12
+
+
 def mostly_picked(ids: Array, rows: int, factor: Array) -> bool:
     """The factor must be finite: S has zeros, and 0 × ∞ would reach rows that were not picked."""
-    if len(ids) < 32 or rows > (3 if has_numba() else 12) * ids.shape[1]:
+    if len(ids) < 32 or rows > dense_advantage() * ids.shape[1]:
         return False
     return bool(np.isfinite(factor).all())
 
@@ -63,6 +68,33 @@ def dense(weights: Array, ids: Array, rows: int) -> Array:
     matrix = np.zeros(len(ids) * rows, weights.dtype)
     np.add.at(matrix, places(ids, rows).ravel(), weights.ravel())
     return matrix.reshape(len(ids), rows)
+
+
+def has_dense_top(x: Array, w: Array, bias: Array, K: int, D: int) -> bool:
+    return len(x) >= 32 and (not compiles(x) or len(w) <= dense_advantage() * K * D)
+
+
+@twin(of=route, device="cpu", when=has_dense_top)
+def route_by_product(xp: ArrayModule, x: Array, w: Array, bias: Array, K: int, D: int) -> Any:
+    """Near the root there are so few nodes that one matrix product over all of them is best."""
+    levels, roots = min(D, 5), (2**D - 1) * np.arange(K)
+    upper = w.reshape(K, 2**D - 1, -1)[:, : 2**levels - 1].reshape(-1, w.shape[1])
+    found = np.empty((len(x), K, D), INDEX), np.empty((len(x), K, D), x.dtype)
+
+    def descend(x: Array, rows: Array, logits: Array) -> None:
+        top, node = (x @ upper.T).ravel(), np.zeros((len(x), K), INDEX)
+        starts = np.arange(0, top.size, 2**levels - 1).reshape(node.shape)
+        for level in range(D):
+            row = rows[:, :, level] = roots + node
+            dots = top.take(starts + node) if level < levels else gather_dot(np, x, w, row)
+            logits[:, :, level] = logit = dots + bias.take(row)
+            node += node + 1 + (logit.real > 0)
+
+    if levels == D:
+        descend(x, *found)  # the BLAS has threads of its own
+    else:
+        by_tokens(descend, x, *found)
+    return tuple(array.reshape(len(x), K * D) for array in found)
 
 
 @twin(of=gather_dot, device="cpu", when=lambda x, table, ids: mostly_picked(ids, len(table), table))
@@ -122,31 +154,30 @@ def sum_compiled(xp: ArrayModule, weights: Array, table: Array, ids: Array) -> A
 @twin(of=scatter_sum, device="cpu", when=lambda w, x, *_: x.size >= 1 << 11 and compiles(x))
 def scatter_compiled(xp: ArrayModule, weights: Array, x: Array, ids: Array, rows: int) -> Array:
     out, loop = aligned_empty((rows, x.shape[1]), x.dtype), numba_module("rows").scatter_sum
-    work = x.size * ids.shape[1] * (x.shape[1] >= 64)  # threads must not share cache lines
-    share(loop, x.shape[1], work, weights, whole(x), ids, out)
+    ends = [rows]
+    if x.size * ids.shape[1] + out.size >= THREADED_WORK:
+        effort = np.cumsum(
+            np.bincount(ids.ravel(), minlength=rows) + 4
+        )  # a row must be fetched too
+        ends = [*np.searchsorted(effort, [stop for _, stop in spans(effort[-1])[:-1]]), rows]
+    parallel_map(lambda span: loop(*span, weights, whole(x), ids, out), [*zip([0, *ends], ends)])
     return out
 
 
 # Without Numba.
 
 
-def by_tokens(function: Callable[..., Any], x: Array, *more: Array) -> list[Any]:
-    """The results for parts of the tokens that stay in the cache, from all cores."""
-    return parallel_map(
-        lambda part: function(x[part], *(a[part] for a in more)), pieces(x, PIECE_BYTES)
-    )
-
-
-@twin(of=route, device="cpu", when=lambda x, *_: x.nbytes > PIECE_BYTES)
-def route_in_pieces(xp: ArrayModule, x: Array, *forest: Any) -> Any:
-    found = by_tokens(lambda part: plain(route)(np, part, *forest), x)
-    return tuple(map(np.concatenate, zip(*found)))
+def by_tokens(function: Callable[..., Any], x: Array, *more: Array) -> None:
+    """Call it on parts of the tokens that stay in the cache, on all cores."""
+    parallel_map(lambda part: function(x[part], *(a[part] for a in more)), pieces(x, PIECE_BYTES))
 
 
 @twin(of=gather_dot, device="cpu", when=is_real)
 def dot_in_pieces(xp: ArrayModule, x: Array, table: Array, ids: Array) -> Array:
-    parts = pieces(x, PIECE_BYTES // ids.shape[1])
-    return np.concatenate(parallel_map(lambda t: np.vecdot(table[ids[t]], x[t, None]), parts))
+    parts = pieces(x, PIECE_BYTES // 4 // ids.shape[1])
+    return np.concatenate(
+        parallel_map(lambda t: np.vecdot(table.take(ids[t], axis=0), x[t, None]), parts)
+    )
 
 
 def sparse(weights: Array, ids: Array, rows: int) -> Any:
@@ -156,7 +187,7 @@ def sparse(weights: Array, ids: Array, rows: int) -> Any:
     return csr_array((weights.ravel(), ids.ravel(), starts), shape=(len(ids), rows))
 
 
-@twin(of=gather_sum, device="cpu", when=lambda weights, table, ids: ids.size >= 16)
+@twin(of=gather_sum, device="cpu", when=lambda weights, table, ids: ids.size >= 32)
 def sum_by_scipy(xp: ArrayModule, weights: Array, table: Array, ids: Array) -> Array:
     out = aligned_empty((len(ids), table.shape[1]), table.dtype)
     by_tokens(lambda y, *S: np.copyto(y, sparse(*S, len(table)) @ table), out, weights, ids)  # type: ignore[call-arg]

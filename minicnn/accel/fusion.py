@@ -6,7 +6,7 @@ from typing import Any
 
 from ..backend import Array, ArrayModule, Axis, cupy, is_array, sum_over, sums
 from ..backend.twins import elementwise, twin
-from .elementwise import direction, sum_shape
+from .sums import direction, sum_shape, term_count
 
 LONG_SUM = 1 << 16  # terms; a GPU shares them among many threads, so it can add up more in float32
 
@@ -28,9 +28,7 @@ def elementwise_fused(xp: ArrayModule, formula: Callable[..., Any], *operands: A
 
 
 def is_short_sum(axis: Axis, terms: Callable[..., Any], *operands: Any) -> bool:
-    x = operands[0]
-    mode = direction(axis, x.ndim) if fuses(terms, *operands) else None
-    return bool(mode) and (x.shape[-1] if mode == "rows" else x.size // x.shape[-1]) <= LONG_SUM
+    return fuses(terms, *operands) and term_count(axis, operands[0]) <= LONG_SUM
 
 
 @twin(of=sum_over, device="gpu", when=is_short_sum)

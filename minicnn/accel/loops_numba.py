@@ -24,16 +24,30 @@ LOOP = """
 def {name}(start, stop, rows, columns, {parameters}):
     for r in range(start, stop):
         b, i = divmod(r, rows)
-        {pointers}
+        {before}
         total = 0.0
         for j in range(columns):
             {body}
-        {finish}
+        {after}
 """
+EXPRESSIONS = {
+    "add": "{0} + {1}",
+    "subtract": "{0} - {1}",
+    "multiply": "{0} * {1}",
+    "divide": "{0} / {1}",
+    "negative": "-{0}",
+    "positive": "{0}",
+    "exp": "exp({0})",
+    "tanh": "tanh({0})",
+    "sqrt": "np.sqrt({0})",
+    "where": "{1} if {0} else {2}",
+    "minimum": "{1} if {0} > {1} else {0}",  # which keeps a NaN in the first operand
+    "maximum": "{1} if {0} < {1} else {0}",
+}
 STORES = {
-    "elements": "p_y{i}[j] = {result}",
-    "rows": "total = add_in_any_order(total, {result})",
-    "columns": "p_y{i}[j] += {result}",
+    "elements": "p_y{i}[j] = v{result}",
+    "rows": "total = add_in_any_order(total, v{result})",
+    "columns": "p_y{i}[j] += v{result}",
 }
 
 
@@ -91,31 +105,29 @@ def compiled(formula: Callable[..., Any], kinds: tuple[Any, ...], mode: str) -> 
 
     An operand's kind is None for a number, or else its dtype and whether it varies along a row.
     """
-    inputs = [f"x{i}" for i in range(len(kinds))]
-    loads = [
-        f"p_{x}[j]" if kind and kind[1] else x + "_0" * bool(kind) for x, kind in zip(inputs, kinds)
-    ]
-    lines, results = trace(formula, loads)
-    outputs = [f"y{i}" for i in range(len(results))]
-    arrays = outputs + [x for x, kind in zip(inputs, kinds) if kind]
-    constant = [x for x, kind in zip(inputs, kinds) if kind and not kind[1]]
+    steps, results = trace(formula, len(kinds))
+    outputs, inputs = [f"y{i}" for i in range(len(results))], [f"x{i}" for i in range(len(kinds))]
+    before, body = [f"p_{y} = row({y}, b, i)" for y in outputs], []
+    for i, kind in enumerate(kinds):
+        before.append(f"p_x{i} = row(x{i}, b, i); v{i} = p_x{i}[0]" if kind else f"v{i} = x{i}")
+        body += [f"v{i} = p_x{i}[j]"] if kind and kind[1] else []
+    for i, (function, arguments) in enumerate(steps, len(kinds)):
+        texts = (f"v{x}" if type(x) is int else f"float32({x!r})" for x in arguments)
+        body.append(f"v{i} = {EXPRESSIONS[function].format(*texts)}")
+    body += [STORES[mode].format(i=i, result=result) for i, result in enumerate(results)]
     parts = {
         "parameters": ", ".join(outputs + inputs),
-        "pointers": "; ".join(
-            [f"p_{x} = row({x}, b, i)" for x in arrays] + [f"{x}_0 = p_{x}[0]" for x in constant]
-        ),
-        "body": "; ".join(
-            lines + [STORES[mode].format(i=i, result=result) for i, result in enumerate(results)]
-        ),
-        "finish": "p_y0[0] = total" * (mode == "rows"),
+        "before": "; ".join(before),
+        "body": "; ".join(body),
+        "after": "p_y0[0] = total" * (mode == "rows"),
     }
     # Numba keeps compiled code on disk under the file's and the function's name.
     name = f"{formula.__name__}_{hashlib.sha256(repr((parts, kinds)).encode()).hexdigest()[:16]}"
-    names = globals() | {"sqrt": np.sqrt, "inf": math.inf}
+    names = dict(globals())
     exec(compile(LOOP.format(name=name, **parts), __file__, "exec"), names)
-    result = types.Array(types.float64 if mode == "columns" else float32, 3, "A")
+    result = types.Array(float32 if mode == "elements" else types.float64, 3, "A")
     operands = [
-        types.Array(numba.from_dtype(kind[0]), 3, "A", readonly=True) if kind else float32
+        types.Array(numba.from_dtype(np.dtype(kind[0])), 3, "A", readonly=True) if kind else float32
         for kind in kinds
     ]
     signature = (*[types.intp] * 4, *[result] * len(outputs), *operands)

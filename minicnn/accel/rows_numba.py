@@ -1,7 +1,9 @@
 """A tree's descent and the three products on picked rows, as loops that Numba compiles.
 
-Each works on the tokens, or the columns, from `start` to `stop`, so that threads can share a call.
+Each works on the tokens, or the rows, from `start` to `stop`, so that threads can share a call.
 """
+
+from typing import Any
 
 import numba
 
@@ -61,42 +63,64 @@ def gather_dot(start: int, stop: int, x: Array, table: Array, ids: Array, out: A
                         out[t, j[n]] = dots[n]
 
 
+@numba.njit(inline="always")
+def four(x: Array, t: int, j: int) -> Any:
+    return x[t, j], x[t, j + 1], x[t, j + 2], x[t, j + 3]
+
+
+@numba.njit(fastmath={"contract"}, forceinline=True)
+def terms(table: Array, i: Any, w: Any, h: int) -> Any:
+    return (
+        w[0] * table[i[0], h]
+        + w[1] * table[i[1], h]
+        + w[2] * table[i[2], h]
+        + w[3] * table[i[3], h]
+    )
+
+
 @loop
 def gather_sum(start: int, stop: int, weights: Array, table: Array, ids: Array, out: Array) -> None:
+    """It adds twelve, four or one of a token's rows for each store."""
+    columns = range(out.shape[1])
     for block in range(start, stop, BLOCK):
         for part in range(0, ids.shape[1], PICKS):
             end = min(part + PICKS, ids.shape[1])
             for t in range(block, min(block + BLOCK, stop)):
-                if part == 0:
-                    for h in range(out.shape[1]):
-                        out[t, h] = 0
-                for j in range(part, end - 3, 4):  # four rows for each store
-                    a, b, c, d = ids[t, j], ids[t, j + 1], ids[t, j + 2], ids[t, j + 3]
-                    p, q, r, s = (
-                        weights[t, j],
-                        weights[t, j + 1],
-                        weights[t, j + 2],
-                        weights[t, j + 3],
+                for h in range(0 if part else out.shape[1]):
+                    out[t, h] = 0
+                if end - part == 12:
+                    a, b, c = four(ids, t, part), four(ids, t, part + 4), four(ids, t, part + 8)
+                    u, v, w = (
+                        four(weights, t, part),
+                        four(weights, t, part + 4),
+                        four(weights, t, part + 8),
                     )
-                    for h in range(out.shape[1]):
+                    for h in columns:
                         out[t, h] += (
-                            p * table[a, h] + q * table[b, h] + r * table[c, h] + s * table[d, h]
+                            terms(table, a, u, h) + terms(table, b, v, h) + terms(table, c, w, h)
                         )
+                    continue
+                for j in range(part, end - 3, 4):
+                    a, u = four(ids, t, j), four(weights, t, j)
+                    for h in columns:
+                        out[t, h] += terms(table, a, u, h)
                 for j in range(end - (end - part) % 4, end):
-                    a, p = ids[t, j], weights[t, j]
-                    for h in range(out.shape[1]):
-                        out[t, h] += p * table[a, h]
+                    i, weight = ids[t, j], weights[t, j]
+                    for h in columns:
+                        out[t, h] += weight * table[i, h]
 
 
 @loop
 def scatter_sum(start: int, stop: int, weights: Array, x: Array, ids: Array, out: Array) -> None:
-    """By columns, so that each sum has one thread and the same order on every run."""
-    out[:, start:stop] = 0
-    columns = range(numba.uintp(start), numba.uintp(stop))
+    """Each row belongs to one thread, so its sum has the same order on every run."""
+    for i in range(start, stop):
+        for h in range(out.shape[1]):
+            out[i, h] = 0
     for block in range(0, len(ids), BLOCK):
         for part in range(0, ids.shape[1], PICKS):
             for t in range(block, min(block + BLOCK, len(ids))):
                 for j in range(part, min(part + PICKS, ids.shape[1])):
                     i, weight = ids[t, j], weights[t, j]
-                    for h in columns:
-                        out[i, h] += weight * x[t, h]
+                    if start <= i < stop:
+                        for h in range(out.shape[1]):
+                            out[i, h] += weight * x[t, h]

@@ -1,9 +1,10 @@
-"""The normal distribution function in float32, as a formula that can be vectorised."""
+"""Two functions in float32, as formulas that are quick to vectorise."""
 
 import numpy as np
 
 from ..backend import Array, ArrayModule, normal_cdf
 from ..backend.twins import twin
+from ..ops.activations import logistic
 
 # Φ(x) = (1 + tanh(x P(x²))) / 2 to within 3e-8, below float32's rounding. P is a minimax fit.
 POLYNOMIAL = (
@@ -25,3 +26,10 @@ def normal_cdf_by_polynomial(xp: ArrayModule, x: Array) -> Array:
     for coefficient in POLYNOMIAL[1:]:
         P = P * square + coefficient
     return (1 + xp.tanh(x * P)) * 0.5
+
+
+@twin(of=logistic, device="cpu", when=lambda x: x.size >= 256 and x.dtype == np.float32)
+@np.errstate(over="ignore")
+def logistic_by_one_power(xp: ArrayModule, x: Array) -> Array:
+    """For a real x, a power that overflows gives the right limit, 0."""
+    return 1 / (1 + xp.exp(-x))

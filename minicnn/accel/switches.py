@@ -11,7 +11,7 @@ from ..backend import setting, twins
 
 # Elements. Loading Numba takes half a second, which one small call cannot win back. The choice
 # never depends on what ran before, or a resumed run would round differently from an unbroken one.
-_least_compiled = ContextVar("least_compiled", default=1 << 18)
+_least_compiled = ContextVar("least_compiled", default=1 << 17)
 _numba_allowed = ContextVar("numba_allowed", default=True)
 
 

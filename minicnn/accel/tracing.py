@@ -1,26 +1,34 @@
-"""Turn an elementwise formula into lines of Python on float32 numbers, by running it on names."""
+"""Find the steps of an elementwise formula, by running it on names in place of arrays."""
 
+import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 
+class Step(NamedTuple):
+    """Operands and then steps are numbered from 0. An argument is such a number, or a float."""
+
+    function: str  # its name in NumPy
+    arguments: tuple[int | float, ...]
+
+
 class Trace:
-    """Stands in for NumPy: each function writes one line, and returns the name of its result."""
+    """Stands in for NumPy: each function notes a step, and returns the name of its result."""
 
-    def __init__(self) -> None:
-        self.lines: list[str] = []
-        self.__name__ = "numpy"
+    def __init__(self, operands: int) -> None:
+        self.__name__, self.first = "numpy", operands
+        self.steps: list[Step] = []
 
-    def write(self, template: str, *operands: Any) -> "Name":
-        texts = (x.text if isinstance(x, Name) else f"float32({float(x)!r})" for x in operands)
-        self.lines.append(f"v{len(self.lines)} = {template.format(*texts)}")
-        return Name(self, f"v{len(self.lines) - 1}")
+    def note(self, function: str, *arguments: Any) -> "Name":
+        known = (x.number if isinstance(x, Name) else float(x) for x in arguments)
+        self.steps.append(Step(function, tuple(known)))
+        return Name(self, self.first + len(self.steps) - 1)
 
     def __getattr__(self, function: str) -> Callable[..., "Name"]:
-        return lambda *operands: self.write(FUNCTIONS[function], *operands)
+        return functools.partial(self.note, function)
 
 
 class Name:
@@ -28,30 +36,23 @@ class Name:
 
     dtype, size = np.dtype(np.float32), math.inf
 
-    def __init__(self, trace: Trace, text: str) -> None:
-        self.trace, self.text = trace, text
+    def __init__(self, xp: Trace, number: int) -> None:
+        self.xp, self.number = xp, number
 
     def __bool__(self) -> bool:
         raise TypeError("an elementwise formula can branch only by xp.where")
 
 
-FUNCTIONS = {
-    "exp": "exp({0})",
-    "tanh": "tanh({0})",
-    "sqrt": "sqrt({0})",
-    "where": "{1} if {0} else {2}",
-    "minimum": "{1} if {0} > {1} else {0}",  # which keeps a NaN in the first operand
-    "maximum": "{1} if {0} < {1} else {0}",
-}
-OPERATORS = {"neg": "-{0}", "eq": "{0} == {1}", "ge": "{0} >= {1}", "gt": "{0} > {1}"}
-for name, sign in {"add": "+", "sub": "-", "mul": "*", "truediv": "/"}.items():
-    OPERATORS |= {name: f"{{0}} {sign} {{1}}", "r" + name: f"{{1}} {sign} {{0}}"}
-for name, text in OPERATORS.items():
-    setattr(Name, f"__{name}__", lambda x, *y, text=text: x.trace.write(text, x, *y))
+OPERATORS = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide"}
+for name, function in (OPERATORS | {"neg": "negative"}).items():
+    setattr(Name, f"__{name}__", lambda x, *y, f=function: x.xp.note(f, x, *y))
+    setattr(Name, f"__r{name}__", lambda x, y, f=function: x.xp.note(f, y, x))
 
 
-def trace(formula: Callable[..., Any], operands: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The lines that compute the formula of these expressions, and the names of its results."""
-    xp = Trace()
-    results = formula(xp, *(xp.write(text) for text in operands))
-    return xp.lines, [x.text for x in (results if isinstance(results, tuple) else [results])]
+@functools.cache
+def trace(formula: Callable[..., Any], operands: int) -> tuple[list[Step], list[int]]:
+    """The steps, and the numbers of those that give the results."""
+    xp = Trace(operands)
+    results = formula(xp, *(Name(xp, i) for i in range(operands)))
+    results = results if isinstance(results, tuple) else (results,)
+    return xp.steps, [(xp.positive(x) if x.number < operands else x).number for x in results]

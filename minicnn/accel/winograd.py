@@ -1,19 +1,18 @@
 """A faster way to slide a kernel, on the CPU. `ops.conv.slide` defines the result."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from ..autograd import OpResult
 from ..backend import Array, ArrayModule, column_sums
 from ..backend.memory import aligned_empty
 from ..backend.twins import twin
 from ..ops.conv import slide
-from .elementwise import FLOAT32, fill
+from .elementwise import FLOAT32
 
-POINTS = 1, 0, -1, 2, -1 / 2, 1 / 2, -2  # any more would lose too much to rounding
+POINTS = 0, 1, -1, 2, -1 / 2, 1 / 2, -2  # any more would lose too much to rounding
 
 
 def saves_time(p: Array, w: Array, b: Array, dilation: int) -> bool:
@@ -47,62 +46,49 @@ def slide_in_tiles(xp: ArrayModule, p: Array, w: Array, b: Array, dilation: int)
     """
     (batch, length, C), (k, _, out) = p.shape, w.shape
     T, (A, B, G) = length - (k - 1), _matrices(k)
-    tiles = (T + 1) // 2
-    p = _lengthened(p, 2 * tiles + k - 1)
-    P = _mixed(B, [p[:, i : i + 2 * tiles : 2] for i in range(k + 1)]).reshape(k + 1, -1, C)
-    W = _mixed(G, w[:, None])[:, 0]
-    u, M = aligned_empty((batch, 2 * tiles, out), FLOAT32), (P @ W).reshape(k + 1, batch, -1, out)
-    fill([u[:, 0::2], u[:, 1::2]], _mixer(np.c_[A, [1, 1]]), *M, b)
+    P, W = _from_tiles(B, p), np.tensordot(G, w, 1)
+    M = np.matmul(P, W, out=aligned_empty((*P.shape[:2], out), FLOAT32))
+    M[1] += b  # the point 1, which each output takes once
+    u = aligned_empty((M.shape[1], 2, out), FLOAT32)
+    _mix(A, M.swapaxes(0, 1), u)
 
     def backward(g: Array) -> tuple[Array, Array, Array]:
-        g = _lengthened(g, 2 * tiles)
-        dM = _mixed(A.T, [g[:, 0::2], g[:, 1::2]]).reshape(k + 1, -1, out)
-        dP = (dM @ W.mT).reshape(k + 1, batch, tiles, C)
-        dp = aligned_empty((batch, 2 * tiles + k - 1, C), FLOAT32)
-        places = [dp[:, i : i + 2 * tiles : 2] for i in range(k + 1)]
-        overlaps = aligned_empty((k - 1, batch, tiles, C), FLOAT32)
-        fill([*places[:2], *overlaps], _mixer(B.T), *dP)
-        dp[:, 2 * tiles :] = 0
-        for place, overlap in zip(places[2:], overlaps):
-            place += overlap
-        dw = _mixed(G.T, (P.mT @ dM)[:, None])[:, 0]
-        return dp[:, :length], dw, column_sums(np, dM[0])  # the point 1, which takes g₀ + g₁
+        dM, tiles = _from_tiles(A.T, g), (T + 1) // 2
+        dP = (dM @ W.mT).reshape(k + 1, batch, tiles, C).transpose(1, 2, 0, 3)
+        dp = aligned_empty((batch, tiles + k // 2, 2, C), FLOAT32)
+        _mix(B.T[:2], dP, dp[:, :tiles])
+        dp[:, tiles:] = 0
+        for i in range(2, k + 1, 2):
+            overlap = aligned_empty((batch, tiles, len(B.T[i : i + 2]), C), FLOAT32)
+            _mix(B.T[i : i + 2], dP, overlap)
+            dp[:, i // 2 : i // 2 + tiles, : overlap.shape[2]] += overlap
+        dw = np.tensordot(G.T, P.mT @ dM, 1)
+        return dp.reshape(batch, -1, C)[:, :length], dw, column_sums(np, dM[1])
 
-    return u[:, :T], backward
-
-
-def _lengthened(x: Array, length: int) -> Array:
-    """With a zero to complete the last tile."""
-    return x if x.shape[1] == length else np.concatenate([x, np.zeros_like(x[:, :1])], axis=1)
+    return u.reshape(batch, -1, out)[:, :T], backward
 
 
-def _mixed(matrix: Array, terms: Any) -> Array:
-    result = aligned_empty((len(matrix), *terms[0].shape), FLOAT32)
-    fill(list(result), _mixer(matrix), *terms)
-    return result
+def _from_tiles(matrix: Array, x: Array) -> Array:
+    """matrix @ tile, for a tile of x (batch, length, C) at every other place: (n, tiles, C)."""
+    (n, size), (batch, length, C) = matrix.shape, x.shape
+    x, (whole, short) = x if x.strides[2] == 4 else x.copy(), divmod(length - size + 2, 2)
+    mixed = aligned_empty((n, batch, whole + short, C), FLOAT32)
+    tiles = as_strided(x, (batch, whole, size, C), (x.strides[0], 2 * x.strides[1], *x.strides[1:]))
+    _mix(matrix, tiles, mixed[:, :, :whole].transpose(1, 2, 0, 3))
+    if short:  # a zero would complete the last tile
+        _mix(matrix[:, :-1], x[:, 2 * whole :], mixed[:, :, -1].swapaxes(0, 1))
+    return mixed.reshape(n, -1, C)
 
 
-def _mixer(matrix: Array) -> Callable[..., Any]:
-    return _formula(tuple(map(tuple, matrix.tolist())))
-
-
-@functools.cache
-def _formula(matrix: tuple[tuple[float, ...], ...]) -> Callable[..., Any]:
-    """matrix @ terms. It leaves out the zeros, since 0 × ∞ would carry a NaN out of its window."""
-
-    def combination(line: tuple[float, ...], terms: Any) -> Array:
-        (c, x), *others = sorted(
-            ((c, x) for c, x in zip(line, terms) if c), key=lambda t: t[0] != 1
-        )
-        y = x if c == 1 else c * x
-        for c, x in others:
-            y = y + x if c == 1 else y - x if c == -1 else y + c * x
-        return y
-
-    def mix(xp: ArrayModule, *terms: Array) -> tuple[Array, ...]:
-        return tuple(combination(line, terms) for line in matrix)
-
-    return mix
+@np.errstate(invalid="ignore")
+def _mix(matrix: Array, terms: Array, out: Array) -> None:
+    """out = matrix @ terms, except that 0 × ∞ is 0: a NaN would leave its window."""
+    product = np.matmul if matrix.shape[1] > 1 else np.multiply
+    product(matrix := np.ascontiguousarray(matrix), terms, out=out)
+    if not np.isfinite(out[..., 0, :]).all():  # such a term spoils every row
+        wild = ~np.isfinite(terms)
+        product(matrix, np.where(wild, 0, terms), out=out)
+        out[product(matrix != 0, wild)] = np.nan
 
 
 @functools.cache
@@ -114,4 +100,4 @@ def _matrices(k: int) -> tuple[Array, Array, Array]:
     A = np.vstack([points[:, None] ** np.arange(2), [0, 1]]).T
     B = np.vstack([*(np.r_[0, L] for L in numerators), np.poly(points)])[:, ::-1]
     G = np.vstack([points[:, None] ** np.arange(k) / denominators, np.eye(k)[-1]])
-    return A, B, G
+    return A.astype(FLOAT32, "C"), B.astype(FLOAT32, "C"), G.astype(FLOAT32)

@@ -23,17 +23,20 @@ class Contract:
 
     def bind(self, inputs: Inputs, options: dict[str, Any]) -> tuple[Inputs, dict[str, Any]]:
         """Sort the arguments into inputs and constants, whether given by position or by name."""
-        count = len(self.inputs)
+        if len(inputs) == (count := len(self.inputs)) and not options:
+            return inputs, options
         if count < len(inputs) <= count + len(self.constants) and not self.any_number:
             surplus = dict(zip(self.constants, inputs[count:]))
             inputs, options = inputs[:count], dict(**surplus, **options)
+        if len(inputs) > count and not self.any_number:
+            raise TypeError(f"the op {self.name!r} has {count} inputs, but got {len(inputs)}")
         for p in self.inputs[len(inputs) :]:
             x = options.get(p.name, p.default)
             declared = p.annotation in (Floats, Numbers, Mask) and x is not p.empty
             if not (x is None or declared or isinstance(x, Tensor) or is_array(x)):
                 break
             inputs += (options.pop(p.name, x),)
-        return inputs, options and {key: self.constant(key, x) for key, x in options.items()}
+        return inputs, {key: self.constant(key, x) for key, x in options.items()}
 
     def constant(self, key: str, value: Any) -> Any:
         """A private copy, so that changing `value` later cannot change a gradient."""
@@ -47,7 +50,7 @@ class Contract:
 
     def arrays(self, inputs: Inputs, copy: bool) -> tuple[ArrayModule, list[Array], Any]:
         held = [x._data if isinstance(x, Tensor) else refuse_tensors(x) for x in inputs]
-        kinds = self.kinds + (self.kinds[-1:] or [None]) * (len(inputs) - len(self.kinds))
+        kinds = self.kinds + self.kinds[-1:] * len(inputs) if self.any_number else self.kinds
         return unify(self.name, inputs, held, kinds, copy)
 
     def output(self, xp: ArrayModule, result: Any, inputs: Inputs, precision: Any) -> Array:

@@ -70,7 +70,7 @@ def array_module(array: Array) -> ArrayModule:
 
 def as_array(value: Any) -> Array:
     """`value` as an array where it lies, without a copy if it is one already."""
-    if _lives_on_gpu(type(value)):
+    if type(value) is np.ndarray or _lives_on_gpu(type(value)):
         return value
     if (library := type(value).__module__.partition(".")[0]) in FOREIGN:
         raise TypeError(

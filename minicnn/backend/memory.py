@@ -5,6 +5,8 @@ import functools
 import math
 import os
 import platform
+import weakref
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,10 @@ from .arrays import Array, array_module
 
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
 LARGE = 1 << 16  # bytes; aligning a smaller array takes longer than it saves
+# Memory that comes fresh from the system is faulted in and cleared, which can double an op's time.
+# glibc reuses blocks up to the largest that it has seen freed, but none of 32 MB or more.
+REUSED_BY_MALLOC, MOST_KEPT = 31 << 20, 128 << 20
+_idle: deque[Array] = deque(maxlen=2)
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Array:
@@ -20,8 +26,29 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Array:
     size = math.prod(shape) * dtype.itemsize
     if size < LARGE:
         return np.empty(shape, dtype)
-    memory = np.empty(size + 64, np.uint8)
-    return np.ndarray(shape, dtype, memory, offset=-memory.ctypes.data % 64)
+    _show_malloc_a_large_block()
+    memory = (
+        _recycled(size + 64) if REUSED_BY_MALLOC < size < MOST_KEPT else np.empty(size + 64, "B")
+    )
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))  # type: ignore[arg-type]
+    return np.ndarray(shape, dtype, memory, offset=-address % 64)
+
+
+@functools.cache
+def _show_malloc_a_large_block() -> None:
+    np.empty(REUSED_BY_MALLOC, "B")  # never touched, so it costs nothing
+
+
+def _recycled(size: int) -> Array:
+    """A block that goes back to `_idle` when the last array on it is gone."""
+    try:
+        while (block := _idle.pop()).size != size:
+            pass
+    except IndexError:
+        block = np.empty(size, "B")
+    owner = np.frombuffer(block.data, "B")  # views refer to this, not past it to the block
+    weakref.finalize(owner, _idle.append, block)
+    return owner
 
 
 def own_copy(array: Array, dtype: Any) -> Array:

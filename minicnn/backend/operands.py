@@ -8,6 +8,7 @@ An input's annotation says what becomes of integers and booleans in it:
     any other  they stay as they are, as ids must
 """
 
+import functools
 from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Annotated, Any, TypeAlias
@@ -70,31 +71,40 @@ def unify(
 def _convert(
     name: str, inputs: Sequence[Any], held: list[Array], kinds: Sequence[Any], copy: bool
 ) -> tuple[ArrayModule, list[Array], Any]:
-    leaders = [array for array in held if array is not None]
-    devices = set(map(device_of, leaders)) | (set(map(device_of, inputs)) - {"cpu"})
+    arrays, floats, devices = list(held), [], set()
+    for i, (x, array, kind) in enumerate(zip(inputs, held, kinds)):
+        if x is not None:
+            if array is None:
+                array = arrays[i] = as_array(x)
+                check_numbers(array.dtype)
+            if (device := device_of(array)) == "gpu" or held[i] is not None:
+                devices.add(device)
+            if array.dtype.kind in "fc" and kind is not Mask:
+                floats.append((2 if held[i] is not None else is_array(x), array.dtype))
     if len(devices) > 1:
         raise DeviceError(f"the op {name!r} got CPU and GPU inputs: move one with .to(device)")
     device = devices.pop() if devices else default_device()
-    arrays = [_raw(x, copy) if a is None and x is not None else a for x, a in zip(inputs, held)]
-
-    floats = [a.dtype for a, kind in zip(arrays, kinds) if _is_float(a) and kind is not Mask]
-    precision = floats[0] if floats else np.dtype(float) if Floats in kinds else None
-    if floats.count(precision) < len(floats):
-        deciding = [a.dtype for a in leaders or filter(is_array, inputs) if _is_float(a)] or floats
-        precision = np.result_type(*deciding, *(dtype for dtype in floats if dtype.kind == "c"))
+    precision = _precision(*floats) if floats else np.dtype(float) if Floats in kinds else None
     for i, (array, kind) in enumerate(zip(arrays, kinds)):
         if array is not None:
-            follows = precision is not None and (kind in (Floats, Numbers) or _is_float(array))
-            dtype = bool if kind is Mask else precision if follows else array.dtype
-            arrays[i] = freeze(to_device(array.astype(dtype, copy=False), device))
+            follows = kind is Floats or kind is Numbers or array.dtype.kind in "fc"
+            dtype = (
+                bool
+                if kind is Mask
+                else precision
+                if follows and precision is not None
+                else array.dtype
+            )
+            if held[i] is None or dtype is not array.dtype:
+                own = array.astype(dtype, copy=copy and device_of(array) == device).view()
+                arrays[i] = freeze(to_device(own, device))
     return np if device == "cpu" else cupy(), arrays, precision
 
 
-def _is_float(array: Array) -> bool:
-    return array is not None and array.dtype.kind in "fc"
-
-
-def _raw(value: Any, copy: bool) -> Array:
-    array = as_array(value)
-    check_numbers(array.dtype)
-    return array.copy() if copy else array.view()
+@functools.lru_cache(256)
+def _precision(*floats: tuple[int, Any]) -> Any:
+    """Each dtype comes with a rank: 2 for a tensor, 1 for a raw array and 0 for a number."""
+    highest = max(rank for rank, _ in floats)
+    return np.result_type(
+        *(dtype for rank, dtype in floats if rank == highest or dtype.kind == "c")
+    )

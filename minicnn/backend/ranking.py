@@ -17,7 +17,7 @@ def best_continuations(xp: ArrayModule, logits: Array, totals: Array, k: int) ->
     (sentences, live); the k highest with any token but EOS or PAD, in any order; and the places of
     those k, as hypothesis · V + token. A total of −inf marks what is not a continuation.
     """
-    top, rest = log_sum_exp(xp, logits)
+    top, rest = log_sum_exp(xp, logits, -1)
     scores = xp.asarray(totals)[:, :, None] + (logits - top - rest)
     endings = scores[:, :, EOS].copy()
     scores[:, :, [PAD, EOS]] = -xp.inf

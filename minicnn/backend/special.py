@@ -11,7 +11,8 @@ from .sums import Axis, sum_over
 from .twins import tunable
 
 
-def log_sum_exp(xp: ArrayModule, x: Array, axis: Axis = -1) -> tuple[Array, Array]:
+@tunable
+def log_sum_exp(xp: ArrayModule, x: Array, axis: Axis) -> tuple[Array, Array]:
     """ln Σ e^x as two terms, `top + rest`: the largest x, and ln Σ e^(x − top).
 
     No power can overflow. Subtract top from x first: beside a large top, rest would be lost.

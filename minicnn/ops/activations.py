@@ -7,6 +7,7 @@ from ..autograd import OpResult, Tensor, op
 from ..backend import Array, ArrayModule, Axis, Floats, Mask, dot_over, kernel, log_sum_exp, total
 
 
+@backend.tunable
 def logistic(xp: ArrayModule, x: Array) -> Array:
     """σ(x) = e^x / (e^x + e^0). Both powers are divided by the larger, so neither overflows."""
     top = xp.exp(xp.minimum(x, 0))

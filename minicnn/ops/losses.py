@@ -12,11 +12,10 @@ def difference(xp: ArrayModule, x: Array, top: Array) -> Array:
 
 
 @kernel
-def miss(xp: ArrayModule, x: Array, top: Array, rest: Array, g: Array, *target: Any) -> Array:
-    """g (p − t), and 0 where nothing is scored."""
-    w, y, share, extra = target
-    surplus = xp.exp(x - top - rest) - share
-    return xp.where(y >= 0, g * xp.where(w == y, surplus - extra, surplus), 0)
+def surplus(
+    xp: ArrayModule, x: Array, top: Array, rest: Array, share: float, g: Array, scored: Array
+) -> Array:
+    return xp.where(scored, g * (xp.exp(x - top - rest) - share), 0)
 
 
 @op
@@ -33,20 +32,23 @@ def smoothed_cross_entropy(
 
     Adding a constant to x changes nothing, so the largest x is subtracted from all of them first.
     """
-    x, V, y = as_rows(logits), logits.shape[-1], targets.reshape(-1, 1).astype(xp.int32)
-    y = y if ignore is None else xp.where(y == ignore, -1, y)
+    x, V, y = as_rows(logits), logits.shape[-1], targets.reshape(-1, 1)
+    scored = xp.ones(y.shape, bool) if ignore is None else y != ignore
+    at_y = xp.arange(len(x))[:, None], y * scored
     share = smoothing / max(V - 1, 1)
     extra = 1 - V * share  # t is `share` everywhere, and this much more at y
-    top, rest = log_sum_exp(xp, x)
-    loss = rest - extra * (x[xp.arange(len(x))[:, None], y] - top)
+    top, rest = log_sum_exp(xp, x, -1)
+    loss = rest - extra * (x[at_y] - top)
     if share:
         loss = loss - share * sum_over(xp, -1, difference, x, top)
 
     def backward(g: Array) -> tuple[Array, None]:
-        target = xp.arange(V, dtype=y.dtype), y, share, extra
-        return miss(xp, x, top, rest, g.reshape(-1, 1), *target).reshape(logits.shape), None
+        g = xp.where(scored, g.reshape(y.shape), 0)
+        dx = surplus(xp, x, top, rest, share, g, scored)
+        dx[at_y] -= extra * g
+        return dx.reshape(logits.shape), None
 
-    return xp.where(y >= 0, loss, 0).reshape(targets.shape), backward
+    return xp.where(scored, loss, 0).reshape(targets.shape), backward
 
 
 def cross_entropy(

@@ -46,8 +46,7 @@ def concatenate(parts: Sequence[Any], axis: int = 0) -> Tensor:
 
 def stack(parts: Sequence[Any], axis: int = 0) -> Tensor:
     """Join tensors of one shape along a new axis."""
-    parts = [x if isinstance(x, Tensor) else backend.as_array(x) for x in parts]
-    return join(*(x[_along(axis, None)] for x in parts), axis=axis)
+    return join(*(index(x, _along(axis, None)) for x in parts), axis=axis)
 
 
 def split(x: Any, sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
@@ -67,4 +66,5 @@ def pad(xp: ArrayModule, x: Numbers, *, widths: Any, value: float = 0) -> OpResu
     """Surround x with a constant: `widths` as in NumPy. x gets the middle of g."""
     pairs = np.broadcast_to(widths, (x.ndim, 2)).tolist()
     middle = tuple(slice(before, before + n) for (before, _), n in zip(pairs, x.shape))
+    x = x.astype(float if x.dtype.kind in "biu" and value % 1 != 0 else x.dtype, copy=False)
     return xp.pad(x, pairs, constant_values=value), lambda g: (g[middle],)

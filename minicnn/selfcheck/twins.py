@@ -32,10 +32,11 @@ def twin_cases(d: Draw) -> dict[str, Work]:
     on_cpu = default_device() == "cpu"
     B, T, C = (d.size(24, 27), d.size(73, 80), d.size(80, 90)) if on_cpu else (2, d.size(3, 6), 37)
     cases = heavy_op_cases(d, B, T, C)
-    for name, K, D in ("deep trees", d.size(1, 2), 7), ("shallow trees", d.size(4, 9), 2):
+    for name, K, D in ("deep trees", d.size(1, 2), 8), ("shallow trees", d.size(4, 9), 2):
         x, w_in, w_out = d(B * T, C), d(K * (2**D - 1), C), d(K * (2**D - 1), C)
         exact = (np.round(4 * array) / 16 for array in (x, w_in))  # rounding then turns no token
         cases[name] = functools.partial(ops.hard_tree, trees=K), *exact, w_out
+    cases["many logits"] = ops.log_softmax, d(B * 12, 4000 if on_cpu else 9)
     cases["many lookups"] = ops.embedding, d(5, 2), d.ids(5, 17_000)
 
     work: dict[str, Work] = {

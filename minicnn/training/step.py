@@ -58,11 +58,12 @@ def update(
     keep_freed_memory()
     parameters = [p for p in optimizer.parameters if p.requires_grad]
     xp, on_cpu = array_module(parameters[0].data), parameters[0].device == "cpu"
+    rank, rank_count = ranks.rank(), ranks.count()
     tokens = sum(batch.tokens for batch in batches)
     found: list[list[Array]] = []
 
     def of_shard(job: tuple[int, Examples]) -> list[Array]:
-        with seeded(seed, optimizer.steps, job[0], ranks.rank()):
+        with seeded(seed, optimizer.steps, job[0], rank):
             return differentiate(xp, model, parameters, loss, prepare(job[1]), settings, tokens)
 
     def total(i: int) -> Array:
@@ -71,15 +72,16 @@ def update(
 
     first = 0
     for batch in batches:
-        mine = batch.split(ranks.count())[ranks.rank() :][:1]  # none, if the sentences run out
-        size = batch[0].size // ranks.count() * min(width, 256)
+        mine = batch.split(rank_count)[rank:][:1]  # none, if the sentences run out
+        size = batch[0].size // rank_count * min(width, 256)
         threads = min(thread_count(), size // MIN_SHARD_SIZE) if on_cpu else 1
         shards = [shard for part in mine for shard in part.split(max(1, threads))]
         found += parallel_map(of_shard, list(enumerate(shards, first)))
         worthwhile = threads > 1 and sum(p.size for p in parameters) > 1 << 20
-        found = [parallel_map(total, range(1 + len(parameters)), worthwhile)]
+        if len(found) != 1:
+            found = [parallel_map(total, range(1 + len(parameters)), worthwhile)]
         first += len(shards)
-    mean, *gradients = _over_ranks(found[0], parameters)
+    mean, *gradients = _over_ranks(found[0], parameters) if rank_count > 1 else found[0]
     for parameter, gradient in zip(parameters, gradients):
         parameter.grad = gradient
     # The only time in a step that we wait for a GPU.
@@ -91,8 +93,6 @@ def update(
 
 def _over_ranks(own: list[Array], parameters: list[Tensor]) -> list[Array]:
     """The sums of the loss and the gradients. What no rank has a gradient for still gets None."""
-    if ranks.count() == 1:
-        return own
     xp, shapes = array_module(parameters[0].data), [(), *(p.shape for p in parameters)]
     used = map(any, zip(*ranks.gather([x is not None for x in own])))
     filled = [xp.zeros(s, parameters[0].dtype) if x is None else x for x, s in zip(own, shapes)]

@@ -80,7 +80,7 @@ def test_the_compiled_exponential_is_right_over_all_of_float32():
     with twins_that_ran() as ran, np.errstate(over="ignore"):
         ours, exact = ops.activations.probability(np, x, zero, zero), np.exp(x.astype(float))
         exact = exact.astype(np.float32)
-    assert "elementwise_compiled" in {getattr(twin, "fast", twin).__name__ for twin in ran}
+    assert "elementwise_in_one_pass" in {getattr(twin, "fast", twin).__name__ for twin in ran}
     np.testing.assert_allclose(ours, exact, rtol=2.4e-7, atol=1.5e-45)
 
 
@@ -90,7 +90,7 @@ def test_the_compiled_exponential_is_right_over_all_of_float32():
 )
 def test_loops_take_any_layout_and_any_number_of_threads(kernels, monkeypatch, shape):
     monkeypatch.setattr(accel.elementwise, "THREADED", 0)
-    monkeypatch.setattr(accel.elementwise, "PIECE", 1000)
+    monkeypatch.setattr(accel.elementwise, "PIECE", 5000)
     monkeypatch.setattr(accel.elementwise, "thread_count", lambda: 3)
     x = np.random.default_rng(0).standard_normal(shape[::-1], np.float32).T
     for a, b in (x, x[::-1]), (x, x[:1]), (x[..., :1], x), (x, x[..., :1]), (x, x[(0,) * x.ndim]):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from minicnn import accel, ops
+from minicnn import ops
 from minicnn.accel.winograd import saves_time
 from minicnn.ops.conv import slide
 
@@ -11,14 +11,8 @@ from ..support import assert_close, assert_same, host, leaves
 pytestmark = [pytest.mark.cpu_only, pytest.mark.filterwarnings("ignore:.* encountered in")]
 
 
-@pytest.fixture(autouse=True)
-def _compiled_at_these_sizes():
-    with accel.sustained():
-        yield
-
-
 @pytest.mark.parametrize("T, k", [(8, 3), (9, 3), (16, 3), (12, 4), (9, 5), (9, 6), (8, 7)])
-def test_it_loses_little_to_float32_rounding(kernels, T, k):
+def test_it_loses_little_to_float32_rounding(T, k):
     p, w, b = large_problem(T + k - 1, k, np.float32)
     assert saves_time(p, w, b, 1)
     u, backward = slide(np, p, w, b, 1)
@@ -31,7 +25,7 @@ def test_it_loses_little_to_float32_rounding(kernels, T, k):
 @pytest.mark.parametrize("k", [3, 4, 5, 7])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("change", [1e6, 1e20, np.nan, np.inf, "the largest"])
-def test_no_bit_changes_outside_a_window_in_either_pass(kernels, k, dtype, change):
+def test_no_bit_changes_outside_a_window_in_either_pass(k, dtype, change):
     x, w, b = large_problem(11, k, dtype)
     changed, sentences = x.copy(), np.arange(40)[:, None]
     changed[range(11), range(11)] = np.finfo(dtype).max if change == "the largest" else change

@@ -4,6 +4,7 @@ import math
 import subprocess
 import sys
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -243,3 +244,96 @@ def test_importing_loads_numpy_alone():
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "numpy" in loaded
     assert not loaded & {"scipy", "numba", "cupy", "matplotlib", "safetensors", "tqdm", "torch"}
+
+
+def test_importing_changes_nothing_in_the_process():
+    code = """if True:
+        import ctypes, os, threading, tracemalloc, warnings, numpy, numpy.random
+        def state():
+            return [*warnings.filters], dict(os.environ), threading.active_count(), numpy.geterr()
+        before, ctypes.CDLL = state(), None
+        tracemalloc.start()
+        import minicnn
+        assert state() == before and tracemalloc.get_traced_memory()[1] < 20 << 20
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("dtype", "fd")
+def test_the_first_gradient_runs_few_lines(dtype):
+    (x,), lines, package = leaves(np.ones(2, dtype)), set(), str(Path(mc.__file__).parent)
+
+    def note(frame, event, _):
+        if frame.f_code.co_filename.startswith(package):
+            lines.add((frame.f_code.co_filename, frame.f_lineno))
+            return note
+
+    before = sys.gettrace()
+    sys.settrace(note)
+    try:
+        (x * x).sum().backward()
+    finally:
+        sys.settrace(before)
+    assert 30 < len(lines) <= 100
+
+
+def test_inputs_given_by_name_get_their_gradients():
+    x, w, b = leaves(np.ones((1, 2, 2)), np.ones((2, 2)), np.ones(2))
+    mc.ops.linear(x, w, b=b).sum().backward()
+    mc.ops.linear(b=b, w=w, x=x).sum().backward()
+    assert_same(b.grad, [4, 4])
+    assert_same(w.grad, np.full((2, 2), 4))
+    (dx,) = mc.grad(mc.ops.glu_conv(x, w[None], mask=[[1, 0]]).sum(), [x])
+    assert dx[0, 0].all() and not dx[0, 1].any()
+
+
+def test_an_op_may_leave_out_the_gradient_of_a_named_constant():
+    @mc.op
+    def weigh(xp, x, weights, axis=None):
+        return (x * weights).sum(axis), lambda g: (g * weights,)
+
+    x, w = leaves([1.0, 2.0], [3.0, 4.0])
+    assert_same(mc.grad(weigh(x, weights=w.numpy(), axis=0), [x])[0], [3, 4])
+    with pytest.raises(ValueError, match="'weigh'.*input 1"):
+        weigh(x, weights=w).backward()
+
+
+def test_a_list_of_tensors_does_not_cut_the_graph_silently():
+    a, b = leaves(2.0, 3.0)
+    for mistake in mc.tensor, mc.ops.exp, lambda parts: mc.ops.stack([parts, parts]):
+        for parts in [a * b, 1.0], ([a], [b]):
+            with pytest.raises(TypeError, match="ops.stack"):
+                mistake(parts)
+    assert_same(mc.tensor([a.detach(), b.detach()]), [2, 3])
+
+
+def test_complex_numbers_are_for_the_complex_step_alone():
+    for mistake in lambda: mc.tensor(3 + 4j), lambda: mc.tensor(1.0) * 1j, lambda: mc.ops.relu(1j):
+        with pytest.raises(TypeError, match="complex step"):
+            mistake()
+    with mc.backend.complex_step():
+        assert abs(mc.tensor(-3 + 1e-20j, device="cpu")).item() == 3 - 1e-20j
+
+
+def test_no_grad_follows_a_generator_and_not_its_caller():
+    (x,), seen = leaves(1.0), []
+
+    @mc.no_grad()
+    def steps():
+        try:
+            seen.append((yield (x * 2).requires_grad))
+            yield (x * 2).requires_grad
+        finally:
+            seen.append((x * 2).requires_grad)
+
+    running = steps()
+    assert (next(running), (x * 2).requires_grad, running.send("sent")) == (False, True, False)
+    running.close()
+    assert seen == ["sent", False] and list(steps()) == [False, False]
+
+    async def later():
+        pass
+
+    with pytest.raises(TypeError, match="async"):
+        mc.no_grad()(later)

@@ -74,3 +74,34 @@ def test_seeded_blocks_repeat_and_leave_the_outer_stream_alone():
     with mc.seeded(1, 2):
         assert draw() == first
     assert draw() == expected != first
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"cpu.max": "250000 100000"}, 3),
+        ({"cpu.max": "max 100000"}, 64),
+        ({"cpu/cpu.cfs_quota_us": "100000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+    ],
+)
+def test_a_containers_share_limits_the_threads(tmp_path, monkeypatch, files, cores):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text + "\n")
+    monkeypatch.setattr(backend.threads, "CGROUPS", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    assert backend.threads.usable_cores.__wrapped__() == cores
+    monkeypatch.setattr(backend.threads, "usable_cores", lambda: 1)
+    assert backend.thread_count() == 1
+
+
+def test_a_large_block_is_reused_only_when_no_array_is_left_on_it():
+    def block():
+        return backend.memory.aligned_empty((9 << 20,), np.dtype("f"))
+
+    view = block()[5:].reshape(1, -1)
+    assert not np.shares_memory(other := block(), view)
+    place = view.ctypes.data
+    del view
+    assert block()[5:].ctypes.data == place != other[5:].ctypes.data

@@ -118,3 +118,56 @@ def test_weights_that_do_not_fit_change_nothing():
 def test_a_tree_too_deep_for_memory_is_refused():
     with pytest.raises(MemoryError, match="do not fit"):
         nn.FastFeedForward(768, depth=40)
+
+
+def test_a_late_parameter_takes_adams_first_step_also_after_resuming():
+    early, late = leaves([0.0], [0.0])
+    optimizer, names = nn.Adam([early, late], lr=0.01), {early: "early", late: "late"}
+    for _ in range(100):
+        optimizer.zero_grad()
+        early.sum().backward()
+        optimizer.step()
+    state, resumed = optimizer.state_dict(names), nn.Adam([early, late], lr=0.01)
+    resumed.load_state_dict(names, state, 100)
+    late.sum().backward()
+    resumed.step()
+    assert_close([early.item(), late.item()], [-1.01, -0.01], atol=1e-7)
+    del state["updates"]  # as format 1 stores it
+    resumed.load_state_dict(names, state, 100)
+    assert resumed.updates == {early: 100, late: 100}
+
+
+def test_a_training_step_leaves_an_unused_parameter_alone():
+    model = mc.models.ConvS2S(9, 9, embed_dim=4, encoder_layers=((4, 3),), decoder_layers=((4, 3),))
+    (model.unused,), ids = leaves(np.float32([1])), np.array([[4, 2]])
+    optimizer = nn.Adam(model.parameters(), weight_decay=1)
+    mc.seq2seq.train_step(model, optimizer, mc.text.Batch(ids, ids))
+    assert (optimizer.updates[model.unused], model.unused.item()) == (0, 1)
+
+
+@pytest.mark.parametrize("size", [1e19, 1e30])
+@pytest.mark.parametrize("clip_norm", [1, np.inf])
+def test_a_huge_gradient_is_finite(size, clip_norm):
+    (p,) = leaves(np.zeros(100, np.float32))
+    optimizer = nn.Adam([p], lr=0.5, clip_norm=clip_norm)
+    for _ in range(6):
+        optimizer.zero_grad()
+        (p * size).sum().backward()
+        assert float(optimizer.gradient_norm()) == pytest.approx(10 * size)
+        optimizer.step()
+    assert p.dtype == np.float32
+    assert_close(p, np.full(100, -3), atol=1e-5)
+
+
+def test_plain_arrays_on_a_module_are_saved_and_loaded():
+    def module(value):
+        model = nn.Sequential(nn.Linear(1, 1))
+        model.mean, model.steps[0].counts = np.full(2, value), {"seen": (np.full(1, value, int),)}
+        return model
+
+    saved, loaded = module(3.0), module(0.0)
+    state = saved.state_dict()
+    saved.mean += 1
+    loaded.load_state_dict(state).mean += 2
+    assert loaded.mean.tolist() == [5, 5] and loaded.steps[0].counts["seen"][0] == 3
+    assert state["mean"].tolist() == [3, 3] and len(loaded.parameters()) == 2

@@ -27,3 +27,10 @@ def test_rebalancing_revives_starved_leaves():
     for _ in range(200):
         layer.routing(x).rebalance(0.1)
     assert layer.routing(x).visits[:, 7:].min() > 35
+
+
+def test_rebalancing_on_no_tokens_changes_nothing():
+    layer = nn.FastFeedForward(2, depth=3)
+    before = layer.bias.numpy()
+    layer.routing(np.zeros((0, 2))).rebalance()
+    assert_same(layer.bias, before)
