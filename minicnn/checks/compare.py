@@ -79,11 +79,15 @@ def judge_directions(site: Site, variables: list[int]) -> Finding:
 
 
 def directions(site: Site, i: int) -> list[Array]:
+    """A random one, and others for the faults that it could miss."""
     if site.full:
         return list(np.diag(1.0 * site.movable(i, site.method)))
-    found = [site.direction(i, site.method)]
-    if site.subject.is_one_op and not site.reach:  # along dx, a uniform error adds up
-        found.append(np.copysign(site.direction(i, site.method), site.claimed[i][0]))
+    found, dx = [site.direction(i, site.method)], site.claimed[i][0]
+    if site.subject.is_one_op and not site.reach:
+        found.append(np.copysign(site.direction(i, site.method), dx))  # a uniform error adds up
+        typical = np.median(abs(dx))
+        if site.method != "complex" and 0 < 30 * typical < abs(dx).max():
+            found.append(found[0] * typical / np.maximum(abs(dx), typical))  # spikes drown the rest
     if site.method == "complex" and not site.movable(i, "richardson").all():
         found.append(site.direction(i, "richardson"))  # clear of the rounding of mask values
     return found
@@ -97,6 +101,8 @@ def judge_along(site: Site, i: int, v: Array) -> Finding:
         return Finding("unsettled")
 
     sharp = tolerance <= SHARP * size
+    # The tolerance is a cautious bound: the two sides may agree far better, and hardly by chance.
+    close = gap <= SHARP * size and tolerance < 1e-4 * size
     # Noise can look small by chance, so a rough measurement needs a wide gap.
     gross = tolerance < ROUGH * size and gap > 32 * tolerance
     # The slope is measured well beside the value, though not beside itself.
@@ -112,7 +118,7 @@ def judge_along(site: Site, i: int, v: Array) -> Finding:
         return Finding("pass", *figures)
     if sharp or flat:  # saturation could explain what we see
         return judge_when_tame(site, i, v)
-    return Finding("unsettled", *figures)
+    return Finding("pass" if close else "unsettled", *figures)
 
 
 def judge_when_tame(site: Site, i: int, v: Array) -> Finding:

@@ -128,7 +128,7 @@ class Trial:
         unsafe = "{} is not safe for complex numbers, so it was checked by differences"
         notes = (*map(unsafe.format, self.unsafe), *whole.notes)
         if whole.doubts:
-            return Report("inconclusive", whole.doubts[0], notes, error=self.error)
+            return Report("inconclusive", whole.doubts[0], notes + whole.advice, error=self.error)
         what = f"{calls} {kind} calls and the whole agree" if calls else "the gradient agrees"
         used = METHODS["richardson" if self.unsafe else self.method]
         return Report("pass", f"{what} with {used} to {self.error:.0e}", notes, error=self.error)
@@ -181,6 +181,7 @@ def _failure(summary: str, finding: Finding, *first: str) -> Report:
         f"where {finding.tolerance:.0e} could be explained",
         *diagnosis.lines(),
         *finding.notes,
+        *subject.advice,
     )
     return Report("fail", summary, details, subject.op_name or None, diagnosis.error)
 

@@ -65,7 +65,7 @@ def check_padding(f: Callable[..., Any], x: Any, lengths: Any, seed: int = 0) ->
         return Report("fail", report.summary, (hint,))
     if not report:
         return report
-    if probe.is_random():
+    if probe.subject.is_random():
         return Report("pass", report.summary, ("f is random, so the amount was not varied",))
 
     ran = False
@@ -119,11 +119,6 @@ class Probe:
     def at(self, x: Array, *rest: Array) -> list[Array]:
         subject = self.subject.on(x, *(rest or self.rest))
         return subject.outputs(subject.point)
-
-    def is_random(self) -> bool:
-        other = self.subject.on(self.x, *self.rest)
-        other.seed += 1
-        return not self.repeated_by(other.outputs(other.point))
 
     def repeated_by(self, outputs: list[Array]) -> bool:
         return all(np.array_equal(a, b, equal_nan=True) for a, b in zip(self.outputs, outputs))

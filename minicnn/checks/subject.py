@@ -46,6 +46,7 @@ class Subject(ABC):
 
     part_kind = "op"  # what this library calls a function with a backward pass of its own
     ways_out = ".numpy(), .data or .detach()"  # of the graph
+    advice: tuple[str, ...] = ()  # for any verdict but a pass
     takes_complex = False  # whether the complex step is worth a try
     map_leaves = staticmethod(map_leaves)
 
@@ -81,6 +82,12 @@ class Subject(ABC):
     def scores(self) -> list[Array]:
         """Arrays inside f to which a mask may have been added, with their rows on the last axis."""
         return [x.reshape(shape) for x, shape in zip(self.point, self.shapes)]
+
+    def is_random(self) -> bool:
+        other = copy.copy(self)
+        other.seed += 1
+        pairs = zip(self.outputs(self.point), other.outputs(self.point))
+        return not all(np.array_equal(a, b, equal_nan=True) for a, b in pairs)
 
     def like(self, array: Array, given: Any) -> Any:
         """A NumPy array as the kind of thing that the user gave."""

@@ -70,6 +70,14 @@ def test_a_wholly_masked_row_is_inconclusive():
     assert "masked row" in mc.gradcheck(lambda x: jax.nn.softmax(x + mask) + x, X).summary
 
 
+def test_dropout_from_a_key_is_no_leak():
+    def drop(ids, lengths):
+        return ids * jax.random.bernoulli(jax.random.key(0), 0.5, ids.shape)
+
+    report = mc.check_padding(drop, IDS + 1, LENGTHS)
+    assert report and "f is random" in str(report)
+
+
 def test_masks():
     def masked(ids, lengths):
         real = np.arange(ids.shape[1]) < np.asarray(lengths)[:, None]

@@ -49,6 +49,12 @@ def test_the_error_is_the_figure_that_a_person_would_compute(check):
     assert report.error == pytest.approx(1 / 3) and "relative error 3.3e-01" in str(report)
 
 
+def test_a_spike_in_the_gradient_does_not_drown_a_fault(check):
+    x = np.where(X == X[0, 0], 1e-3, X)
+    report = check(lambda _, x: 1 / x, lambda _, g, x: -g / x**2 * (1 + 1e-5 * (x > 1.3)), x)
+    assert report.verdict == "fail"
+
+
 def test_a_kink_is_inconclusive(check):
     forward, right, _, x = cases()["wrong on one side of a kink"]
     assert "kink" in check(forward, right, x * (x > 0)).summary

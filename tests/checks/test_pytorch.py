@@ -88,6 +88,16 @@ def test_a_module_in_training_mode_is_checked_and_left_as_it_was():
     assert model[0].weight.grad.dtype == torch.float32
 
 
+def test_a_deep_network_with_many_kinks_and_100_000_parameters_passes():
+    model = nn.Sequential(*(f for _ in range(10) for f in (nn.Linear(100, 100), nn.ReLU())))
+    mc.checks.assert_gradients(model, torch.randn(64, 100))
+
+
+def test_parameters_as_inputs_move_where_the_model_reads_them():
+    layer = nn.Linear(6, 3)
+    assert mc.gradcheck(lambda *_: sine(layer(X)), *layer.parameters())
+
+
 def test_a_parameter_whose_path_is_cut_is_named():
     layer = nn.Linear(6, 3)
     report = mc.gradcheck(lambda x: F.linear(x, layer.weight, layer.bias.data), X)

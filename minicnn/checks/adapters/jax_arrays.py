@@ -68,6 +68,14 @@ class Adapter(Subject):
                 found += [_numpy(x) for x in inputs if is_float(jax.typeof(x))]
         return found
 
+    def is_random(self) -> bool:
+        """Whether f draws numbers for the batch, though from a key of its own."""
+        try:
+            shapes = [x.params["shape"] for x in self._trace(self._run).eqns if _draws(x)]
+        except Exception:
+            return False
+        return any(len(shape) > 1 and shape[0] == len(self.inputs[0]) for shape in shapes)
+
     def like(self, array: Array, given: Any) -> Any:
         return jnp.asarray(array) if isinstance(given, jax.Array) else super().like(array, given)
 
@@ -143,6 +151,10 @@ class Adapter(Subject):
             if "float64" not in str(error) or "float32" not in str(error):
                 raise
             raise Unfit(f"f does not run in float64: {str(error).splitlines()[0]}") from None
+
+
+def _draws(step: Any) -> bool:
+    return step.primitive.name == "random_bits"
 
 
 def _origin(step: Any) -> str:

@@ -59,6 +59,8 @@ class Adapter(Subject):
                 self.vary(name, _numpy(torch.as_tensor(x).detach().double()))
             else:
                 self.notes.append(f"{name} does not require a gradient, so it was held constant")
+        if len(floats) > 1 and not marked:
+            self.advice = ("to hold an input constant, set requires_grad on the others",)
         self.held: dict[int, tuple[Any, Any]] = {}  # by id: a tensor in reach, its float64 values
         self.parameters: dict[str, Any] = {}
         self.modules: set[Any] = set()
@@ -68,6 +70,9 @@ class Adapter(Subject):
         if any(y.requires_grad for y in outputs):
             self.ignored = {i for i in self.compared(outputs) if not outputs[i].requires_grad}
             self.notes += [f"output {i} has no gradient, so it was left out" for i in self.ignored]
+
+    def float_numbers(self) -> dict[str, Array]:
+        return {} if _tensors(self.inputs) else super().float_numbers()
 
     def outputs(self, point: Point) -> list[Array]:
         with self._at(point):
@@ -116,7 +121,7 @@ class Adapter(Subject):
             return [result[i] for i in sorted(used)] if isinstance(result, tuple) else result
 
         part = Adapter(apply, given, self.seed)
-        part.is_one_op, part.rounding = True, self.rounding
+        part.is_one_op, part.rounding, part.advice = True, self.rounding, self.advice
         part.op_name, part.source = kind.__name__, source_of(kind.backward)
         return part
 
@@ -157,7 +162,7 @@ class Adapter(Subject):
 
     def _explore(self) -> list[Any]:
         """Run f once to find the tensors and modules that it reads. Returns its outputs."""
-        made = {id(x): x for x in self.given().values()}
+        made = {id(x): x for x in self.given().values() if not isinstance(x, torch.nn.Parameter)}
         found: dict[int, tuple[str, Any]] = {}
 
         def meet(x: Any, name: str = "a closed-over tensor") -> Any:
