@@ -82,5 +82,6 @@ def is_narrow_rounding(fault: Finding) -> bool:
     if fault.error > (rounding := fault.where[0].subject.rounding):
         return False
     diagnosis = Diagnosis(*fault.where)
-    size = abs(diagnosis.true[diagnosis.worst] if diagnosis.is_alone else diagnosis.true).max()
+    sizes = abs(diagnosis.true)  # rounding spreads over the elements; a lone error is judged alone
+    size = sizes[diagnosis.worst] + (0 if diagnosis.is_alone else np.median(sizes))
     return bool(diagnosis.wrong.max() <= rounding * size)

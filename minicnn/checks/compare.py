@@ -12,12 +12,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..backend import Array
-from .numeric import EPS, norm
-from .site import ROUNDING, Directions, Site
+from .numeric import norm
+from .site import ROUGH, SHARP, Directions, Site
 from .subject import Subject
-
-SHARP = 3e-7  # a comparison counts only if it would show a relative error of this size
-ROUGH = 1e-2  # one that would not show this much says nothing at all
+from .trust import at_kink, complex_step_holds, methods_agree
 
 
 class Finding(NamedTuple):
@@ -99,31 +97,30 @@ def judge_along(site: Site, i: int, v: Array) -> Finding:
     figures = measured.relative(gap), measured.relative(tolerance)
     if not math.isfinite(tolerance + size) or (gap == math.inf and not site.finite.all()):
         return Finding("unsettled")
+    sharp = tolerance <= SHARP * size  # a fault would show
+    flat = tolerance <= 1e-9 * norm(site.g * np.maximum(1, abs(site.y)))  # small beside the value
+    gross = tolerance < ROUGH * size and gap > 32 * tolerance  # more than noise gives by chance
+    close = tolerance < 1e-4 * size and gap <= SHARP * size  # less than a fault leaves by chance
 
-    sharp = tolerance <= SHARP * size
-    # The tolerance is a cautious bound: the two sides may agree far better, and hardly by chance.
-    close = gap <= SHARP * size and tolerance < 1e-4 * size
-    # Noise can look small by chance, so a rough measurement needs a wide gap.
-    gross = tolerance < ROUGH * size and gap > 32 * tolerance
-    # The slope is measured well beside the value, though not beside itself.
-    flat = tolerance <= 1e-9 * norm(site.g * np.maximum(1, abs(site.y)))
-    # Where all is zero, or large inputs spread the slopes widely, a fault could hide.
-    uneven = site.subject.is_one_op and (not size or site.largest > 10)
-
-    if gap > tolerance + site.saturation and (sharp or gross or flat):
+    # Wrong: nothing explains the gap.
+    if gap > tolerance + site.saturation and (sharp or flat or gross):
         return Finding("fail", *figures, (site, i, v))
+    # Right. But in one op, slopes that are all zero or spread widely could still hide a fault.
     if gap <= tolerance and sharp:
+        uneven = site.subject.is_one_op and (not size or site.largest > 10)
         if uneven and (tame := judge_when_tame(site, i, v)).outcome == "fail":
             return tame
         return Finding("pass", *figures)
-    if sharp or flat:  # saturation could explain what we see
+    # Saturated: the slope is a difference of far larger numbers, as 1 − tanh² is.
+    if sharp or flat:
         return judge_when_tame(site, i, v)
+    # Noisy: the tolerance is wide, so only a close agreement means anything.
     return Finding("pass" if close else "unsettled", *figures)
 
 
 def judge_when_tame(site: Site, i: int, v: Array) -> Finding:
     """Look again at a point where less saturates, if f is defined there."""
-    tame, explained = site.tame, False
+    tame, still_faint = site.tame, True
     for method, floor in (site.method, tame.saturation), ("richardson", tame.resolution):
         gap, tolerance, size = tame.measure(i, v, method)
         usable = tolerance < 1e-3 * size and bool(tame.finite.all())
@@ -131,48 +128,8 @@ def judge_when_tame(site: Site, i: int, v: Array) -> Finding:
         if wrong and (method != "complex" or methods_agree(tame, [i])):
             where = Site(site.subject, tame.point, method, reach=site.reach), i, v
             return Finding("fail", gap / size, tolerance / size, where)
-        if method == "complex":  # it sees any slope, however faint: only a steady gap is suspect
-            explained = not tolerance <= SHARP * size < gap or floor < 1e-3 * size or not size
-        else:
-            explained |= usable
-    return Finding("pass" if explained else "faint")
-
-
-def at_kink(site: Site) -> bool:
-    """Whether the value or the gradient jumps within a few ulps of the point."""
-
-    def changes(distance: float) -> Array:
-        a, b = site.straddle(distance)
-        if not np.isfinite(dy := site.value(a) - site.value(b)).all():
-            return np.full(2, np.inf)  # the edge of the domain, as for √x at 0
-        da, db = (np.concatenate(site.gradients(x, site.g[None]), 1) for x in (a, b))
-        size = norm(site.g * site.y) + norm(np.nan_to_num(da)) + 1e-300
-        return np.array([norm(site.g * dy), norm(da - db)]) / size
-
-    near = changes(64 * EPS)
-    if not (large := near > 1e-8).any():
-        return False
-    # A steep slope, unlike a jump, changes much more over a thousand times the distance.
-    return bool((large & (30 * near >= changes(64e3 * EPS))).any())
-
-
-def complex_step_holds(site: Site, variables: list[int]) -> bool | None:
-    """Whether differences confirm the complex step, which `abs` and its kin silently break.
-
-    None if they cannot tell, here or nearby. The backward pass has no say in this.
-    """
-    if (here := methods_agree(site, variables)) is not None:
-        return here
-    nearby = methods_agree(site.beside, variables), methods_agree(site.tame, variables, True)
-    return False if False in nearby else True if True in nearby else None
-
-
-def methods_agree(site: Site, variables: list[int], or_flat: bool = False) -> bool | None:
-    v = {i: site.direction(i, "richardson") for i in variables}
-    slope, error = site.tangent(site.point, v, "richardson")
-    gap = norm(site.g * (site.tangent(site.point, v, "complex")[0] - slope))
-    size = norm(site.g * slope)
-    if not gap <= error + ROUNDING * size + site.resolution or error == math.inf:
-        return False if error < ROUGH * size else None
-    flat = not size or error <= 1e5 * site.resolution
-    return True if 0 < error <= SHARP * size or (or_flat and flat) else None
+        if method == "complex":  # it sees any slope: only a steady gap below the floor is in doubt
+            still_faint = 0 < tolerance <= SHARP * size < gap and floor >= 1e-3 * size
+        elif usable:
+            still_faint = False
+    return Finding("faint" if still_faint else "pass")

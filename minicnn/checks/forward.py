@@ -13,11 +13,11 @@ from ..autograd import Tensor
 from ..backend import Array, to_device
 from .adapters.engine import Adapter
 from .appeal import has_masked_row
-from .compare import at_kink, complex_step_holds
 from .nests import leaves, map_leaves
 from .numeric import complex_step, norm
 from .site import Site
 from .subject import Gradients, Point, Subject
+from .trust import at_kink, complex_step_holds
 
 
 def jvp(f: Callable[..., Any], inputs: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:

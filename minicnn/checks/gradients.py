@@ -8,21 +8,11 @@ import numpy as np
 from ..backend import Array
 from .adapters import subject_of
 from .adapters.pair import Pair
-from .appeal import along_reachable_directions, has_masked_row, is_narrow_rounding, steps_were_lost
-from .compare import Finding, examine
-from .diagnose import Diagnosis
 from .numeric import FORMULAS, norm
 from .report import Report
 from .site import Site
-from .subject import Subject, Unfit, inconclusive_if_unfit
-
-MAX_FULL = 2000  # inputs, and outputs, of a full Jacobian
-METHODS = {"complex": "the complex step", "richardson": "differences", "central": "differences"}
-DOUBTS = {
-    "faint": "its slope is lost in the rounding of its value",
-    "swallowed": "small steps are lost in rounding inside it, as in a wholly masked row",
-    "unsettled": "its numerical derivative did not converge",
-}
+from .subject import inconclusive_if_unfit
+from .trial import METHODS, Trial
 
 
 @inconclusive_if_unfit
@@ -57,133 +47,6 @@ def assert_gradients(f: Callable[..., Any], *inputs: Any, **options: Any) -> Non
     __tracebackhide__ = True
     if not (report := gradcheck(f, *inputs, **options)):
         raise AssertionError(report)
-
-
-class Trial:
-    """One run of `gradcheck`: each part alone, and then the whole."""
-
-    def __init__(self, whole: Subject, method: str, full: bool) -> None:
-        self.whole, self.full = whole, full
-        self.method = "richardson" if method == "complex" and not whole.takes_complex else method
-        self.unsafe: dict[str, None] = {}  # what needed differences instead of the complex step
-        self.error = 0.0
-
-    def report(self) -> Report:
-        whole, y = self.whole, self.whole.value(self.whole.point)
-        if not y.size or not any(x.size for x in whole.point):
-            raise Unfit("nothing to compare: f has no float input or no float output")
-        if np.iscomplexobj(y):
-            raise Unfit("f's output is complex: return its real and imaginary parts instead")
-        if not np.array_equal(y, whole.value(whole.point), equal_nan=True):
-            raise Unfit("f is not repeatable: it gave two values for the same input")
-        if self.full and max(y.size, sum(x.size for x in whole.point)) > MAX_FULL:
-            raise ValueError(f"a full Jacobian is for at most {MAX_FULL} inputs and outputs")
-
-        parts = whole.parts(whole.point)
-        for number, part in enumerate(parts):
-            place = f"at {part.source} (call {number + 1} of {len(parts)})"
-            if (failure := self.judge_part(part, number, place)) is not None:
-                return failure
-        if (failure := _crash(whole, "f")) is not None:
-            return failure
-        if not np.isfinite(y).all():
-            raise Unfit("f's output is not finite; `detect_nonfinite` shows why")
-        if not whole.point:
-            raise Unfit(whole.doubts[0] if whole.doubts else "nothing to compare")
-        return self.judge_whole(len(parts))
-
-    def judge_part(self, part: Subject, number: int, place: str) -> Report | None:
-        what = f"the {part.part_kind} {part.op_name!r}"
-        if (failure := _crash(part, what, place)) is not None:
-            return failure
-        for finding in self.findings(part, what, self.method):
-            if finding.outcome == "fail":
-                finding = along_reachable_directions(self.whole, number, finding)
-            if finding.outcome == "fail":
-                return _failure(f"the backward pass of {what} is wrong", finding, place)
-            self.record(finding, what)
-        return None
-
-    def judge_whole(self, calls: int) -> Report:
-        whole, kind = self.whole, self.whole.part_kind
-        findings = self.findings(whole, "f", "richardson" if self.unsafe else self.method)
-        for finding in findings:
-            if finding.outcome == "fail" and whole.is_one_op:
-                return _failure("the backward function is wrong", finding)
-            if finding.outcome == "fail":
-                summary = f"no {kind} is wrong alone, but the gradient of the whole is"
-                summary = summary if calls else "the gradient is wrong"
-                question = f"did a value leave the graph, by {whole.ways_out}?"
-                return _failure(summary, finding, question)
-            if finding.outcome == "kink" and has_masked_row(whole):  # its stairs look like one
-                finding = Finding("swallowed")
-            if finding.outcome == "kink":
-                whole.doubts.insert(0, "the point is on a kink or a tie, where f has no derivative")
-                whole.notes.append("just beside this point the gradient is right")
-            if finding.outcome != "faint" or not calls:
-                self.record(finding, "f")
-        if not calls and not any(map(np.any, Site(whole, whole.point, self.method).claimed)):
-            whole.doubts.append("nothing to compare: the output moves with no input or parameter")
-
-        unsafe = "{} is not safe for complex numbers, so it was checked by differences"
-        notes = (*map(unsafe.format, self.unsafe), *whole.notes)
-        if whole.doubts:
-            return Report("inconclusive", whole.doubts[0], notes + whole.advice, error=self.error)
-        what = f"{calls} {kind} calls and the whole agree" if calls else "the gradient agrees"
-        used = METHODS["richardson" if self.unsafe else self.method]
-        return Report("pass", f"{what} with {used} to {self.error:.0e}", notes, error=self.error)
-
-    def findings(self, subject: Subject, what: str, method: str) -> list[Finding]:
-        sizes = subject.value(subject.point).size, *(x.size for x in subject.point)
-        found = []
-        for finding, used in examine(subject, method, self.full and max(sizes) <= MAX_FULL):
-            if finding.where and not subject.slack and is_narrow_rounding(finding):
-                subject.slack = subject.rounding / 5
-                note = f"{what} is right only to {subject.rounding:.0e}, as its narrow floats allow"
-                self.whole.notes += [note] * (note not in self.whole.notes)
-                return self.findings(subject, what, method)
-            if finding.where and steps_were_lost(*finding.where):
-                finding = Finding("swallowed")
-            if used != method:
-                self.unsafe[what] = None
-            found.append(finding)
-        return found
-
-    def record(self, finding: Finding, what: str) -> None:
-        self.error = max(self.error, finding.error)
-        if why := DOUBTS.get(finding.outcome):
-            if finding.tolerance:
-                why += f" (uncertain to {finding.tolerance:.0e})"
-            elif finding.outcome == "unsettled":
-                why = "its values or slopes are not finite"
-            self.whole.doubts.append(f"{what} could not be judged: {why}")
-
-
-def _crash(subject: Subject, what: str, *place: str) -> Report | None:
-    try:
-        subject.try_backward()
-    except Unfit:
-        raise
-    except Exception as problem:
-        summary = f"the backward pass of {what} does not run"
-        return Report("fail", summary, (*place, str(problem)), subject.op_name or None)
-    return None
-
-
-def _failure(summary: str, finding: Finding, *first: str) -> Report:
-    assert finding.where is not None
-    site, i, _ = finding.where
-    subject, diagnosis = site.subject, Diagnosis(*finding.where)
-    details = (
-        *first,
-        f"for {subject.names[i]}, of shape {subject.shapes[i]}",
-        f"relative error {diagnosis.error:.1e} by {METHODS[site.method]}, "
-        f"where {finding.tolerance:.0e} could be explained",
-        *diagnosis.lines(),
-        *finding.notes,
-        *subject.advice,
-    )
-    return Report("fail", summary, details, subject.op_name or None, diagnosis.error)
 
 
 def jacobian(f: Callable[..., Any], x: Any) -> Array:

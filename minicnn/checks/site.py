@@ -15,6 +15,8 @@ from .numeric import EPS, Line, complex_step, differences, norm, ordinary_size
 from .subject import Point, Subject
 
 ROUNDING = 32 * EPS
+SHARP = 3e-7  # a measurement is sharp if it would show a relative error of this size
+ROUGH = 1e-2  # one that would not show this much says nothing at all
 LOUD = 1024.0  # a power of two, so scaling by it is exact
 Directions = dict[int, Array]  # by the number of the variable
 

@@ -50,7 +50,7 @@ def test_the_error_is_the_figure_that_a_person_would_compute(check):
 
 
 def test_a_spike_in_the_gradient_does_not_drown_a_fault(check):
-    x = np.where(X == X[0, 0], 1e-3, X)
+    x = np.where(np.isclose(X, X[0, 0]), 1e-3, X)
     report = check(lambda _, x: 1 / x, lambda _, g, x: -g / x**2 * (1 + 1e-5 * (x > 1.3)), x)
     assert report.verdict == "fail"
 

@@ -200,7 +200,7 @@ def _outputs(result: Any) -> list[Any]:
     if isinstance(result, Tensor):
         return [result]
     found = list(leaves(result).values())
-    if any(map(inspect.isfunction, found)):
+    if any(callable(y) and not isinstance(y, Module) for y in found):
         raise Unfit(UNDECORATED)
     if any(hasattr(y, "grad_fn") or hasattr(y, "aval") for y in found):
         raise Unfit("f returns arrays of PyTorch or JAX: give it inputs of that library too")
