@@ -95,6 +95,15 @@ def test_cpu_or_gpu(example):
     assert out.startswith("on the cpu") and len(losses) == 5 and losses[0] > 2 and losses[-1] < 0.5
 
 
+@pytest.mark.gpu_only
+def test_the_two_devices_print_the_same_losses(example):
+    on_gpu, _ = example("cpu_or_gpu.py")
+    with mc.backend.using_device("cpu"):
+        on_cpu, _ = example("cpu_or_gpu.py")
+    assert on_gpu.startswith("on the gpu") and on_cpu.startswith("on the cpu")
+    assert on_gpu.splitlines()[1:] == on_cpu.splitlines()[1:] and on_gpu.count("loss") == 5
+
+
 @cpu_only
 def test_translate_raw_text(example, monkeypatch):
     shorten_presets(monkeypatch)
