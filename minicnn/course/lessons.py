@@ -62,7 +62,7 @@ LESSONS = {
         "Each row of x is added up, so g has one number for each row.",
         ops.sum,
         {"x": (3, 4)},
-        "axis -> 1; keepdims -> False; y -> column; kept -> column.shape",
+        "axis -> 1; keepdims -> False; y -> column",
         name="row_sums",
     ),
     "matmul": Lesson(
@@ -104,9 +104,9 @@ LESSONS = {
         "logarithm of the softmax's denominator.",
         ops.losses.smoothed_cross_entropy,
         {"logits": (3, 5), "targets": "np.array([4, 0, 2])"},
-        MATRIX + "x -> logits; y -> column; w -> classes; surplus -> p; share -> 0; extra -> 1\n"
-        "ignore is None -> True; xp.where(_y >= 0, _x, 0) -> _x; _x.astype(xp.int32) -> _x\n"
-        "target -> (xp.arange(V), column, 0, 1); _x.reshape(logits.shape) -> _x",
+        MATRIX + "x -> logits; dx -> dlogits; y -> column; at_y -> at_targets\n"
+        "share -> 0; extra -> 1; scored -> True; _x * True -> _x; xp.where(True, _x, 0) -> _x\n"
+        "_x.reshape(logits.shape) -> _x",
         name="cross_entropy",
     ),
     "layer-norm": Lesson(

@@ -1,7 +1,8 @@
 """An op's source as plain array code: one special case of it, with its helpers written out.
 
 A rule is "pattern -> replacement", both Python expressions. A name such as `_x` stands for any
-expression. An assignment goes if a rule replaces its target, or makes it equal to its value.
+expression. An assignment goes if a rule turns its target into a constant, or into its value.
+When an op changes, print its exercise with --solution, and mend its rules in lessons.py.
 """
 
 import ast

@@ -76,7 +76,7 @@ WRONG = [  # the exercise, a piece of its solution, a learner's version of that,
     ("linear", "dw = g.T @ x", "dw = (x.T @ g).reshape(w.shape)", "a transpose or a shift?"),
     ("embedding", "xp.add.at(dtable, ids, g)", "dtable[ids] = g", "worst element: [2, "),
     ("softmax", "(g * y).sum(-1, keepdims=True)", "g * y", "for input 0, x"),
-    ("cross-entropy", "p - 1, p", "1 - p, -p", "the sign is flipped"),
+    ("cross-entropy", "[at_targets] -= g", "[at_targets] -= 1", "not linear in g"),
     ("layer-norm", "dn - mean_dn - ", "dn - ", "for input 0, x"),
     ("glu", "(g * s, g * y * (1 - s))", "(g * y * (1 - s), g * s)", "in the wrong places"),
     ("causal-conv", "dx = dp[:, r:]", "dx = dp[:, :-r]", "for input 0, x"),
@@ -93,8 +93,9 @@ WRONG = [  # the exercise, a piece of its solution, a learner's version of that,
 @pytest.mark.parametrize(("name", "right", "wrong", "hint"), WRONG)
 def test_a_wrong_answer_gets_a_fitting_hint(name, right, wrong, hint, capsys):
     before, found, after = script(name, solved=True).rpartition(right)
+    assert found
     status, said, _ = attempt(before + wrong + after, capsys)
-    assert found and status and hint in said
+    assert status and hint in said
 
 
 def command(*arguments):
