@@ -10,9 +10,10 @@ from . import (
     packing,
     ranking,
     replay,
+    shards,
     special,
     sums,
     weights,
     winograd,
 )
-from .switches import disabled, sustained, without_numba
+from .switches import brief, disabled, sustained, without_numba

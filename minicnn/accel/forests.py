@@ -3,8 +3,6 @@
 In order: a matrix product, where the forest is shallow; a compiled loop; NumPy and SciPy.
 """
 
-import functools
-import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +13,7 @@ from ..backend.memory import aligned_empty
 from ..backend.twins import twin
 from ..ops.tree import route
 from .elementwise import spans
-from .switches import has_numba, numba_module
+from .switches import cupy_module, has_numba, numba_module
 
 THREADED_WORK = 1 << 22  # multiplications; below this, waking a thread costs more than it saves
 LONG_SUM = 1 << 14  # tokens that float32 may add up one by one
@@ -206,21 +204,19 @@ def scatter_by_scipy(xp: ArrayModule, weights: Array, x: Array, ids: Array, rows
 # The GPU.
 
 
-@functools.cache
-def kernels() -> Any:
-    return importlib.import_module(".rows_cupy", __package__)
-
-
 @twin(of=route, device="gpu", when=is_real)
 def route_on_gpu(xp: ArrayModule, x: Array, w: Array, bias: Array, K: int, D: int) -> Any:
-    found, gpu = (xp.empty((len(x), K * D), INDEX), xp.empty((len(x), K * D), x.dtype)), kernels()
+    found, gpu = (
+        (xp.empty((len(x), K * D), INDEX), xp.empty((len(x), K * D), x.dtype)),
+        cupy_module("rows"),
+    )
     gpu.launch(gpu.route, len(x) * K * gpu.WARP, x, w, bias, int(K), D, x.dtype.type(0), *found)
     return found
 
 
 @twin(of=gather_dot, device="gpu", when=is_real)
 def dot_on_gpu(xp: ArrayModule, x: Array, table: Array, ids: Array) -> Array:
-    out, gpu = xp.empty(ids.shape, x.dtype), kernels()
+    out, gpu = xp.empty(ids.shape, x.dtype), cupy_module("rows")
     gpu.launch(
         gpu.gather_dot, ids.size * gpu.WARP, x, table, ids, ids.shape[1], x.dtype.type(0), out
     )
@@ -229,13 +225,13 @@ def dot_on_gpu(xp: ArrayModule, x: Array, table: Array, ids: Array) -> Array:
 
 @twin(of=gather_sum, device="gpu", when=is_real)
 def sum_on_gpu(xp: ArrayModule, weights: Array, table: Array, ids: Array) -> Array:
-    out, gpu = xp.empty((len(ids), table.shape[1]), table.dtype), kernels()
+    out, gpu = xp.empty((len(ids), table.shape[1]), table.dtype), cupy_module("rows")
     gpu.launch(gpu.gather_sum, len(ids) * gpu.BLOCK, weights, table, ids, out)
     return out
 
 
 @twin(of=scatter_sum, device="gpu", when=is_real)
 def scatter_on_gpu(xp: ArrayModule, weights: Array, x: Array, ids: Array, rows: int) -> Array:
-    out, gpu = xp.zeros((rows, x.shape[1]), x.dtype), kernels()
+    out, gpu = xp.zeros((rows, x.shape[1]), x.dtype), cupy_module("rows")
     gpu.launch(gpu.scatter_sum, len(ids) * gpu.BLOCK, weights, x, ids, out)
     return out

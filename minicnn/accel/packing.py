@@ -1,4 +1,4 @@
-"""Many arrays end to end in one, so that a GPU handles all of a model's weights in one call."""
+"""Many arrays end to end in one, so that one call handles many of a model's weights."""
 
 import functools
 import itertools
@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from ..autograd import Tensor
-from ..backend import Array, ArrayModule, cupy, device_of, joint_norm
+from ..backend import Array, ArrayModule, array_module, device_of, joint_norm
 from ..backend.twins import twin
 from ..nn.optimizers import SGD, Adam, Nesterov, Optimizer, move_all
 
@@ -27,9 +27,9 @@ def unpack(flat: Array, shapes: Shapes) -> list[Array]:
 
 
 def pack(arrays: Sequence[Array]) -> Array:
-    """With no copy, if `unpack` made these arrays."""
+    """On a GPU with no copy, if `unpack` made these arrays."""
     where, base = places(tuple(x.shape for x in arrays)), arrays[0].base
-    if base is not None and base.ndim == 1 and base.dtype == arrays[0].dtype:
+    if device_of(base) == "gpu" and base.ndim == 1 and base.dtype == arrays[0].dtype:
         starts = (base.data.ptr + place.start * base.itemsize for place in where)
         if all(
             x.base is base and x.data.ptr == at and x.flags.c_contiguous
@@ -37,7 +37,7 @@ def pack(arrays: Sequence[Array]) -> Array:
         ):
             return base[: max(place.stop for place in where)]
     in_order = sorted(zip(where, arrays), key=lambda pair: pair[0].start)
-    return cupy().concatenate([x.ravel() for _, x in in_order])
+    return array_module(arrays[0]).concatenate([x.ravel() for _, x in in_order])
 
 
 def are_alike(arrays: Sequence[Array]) -> bool:

@@ -19,9 +19,9 @@ def twins_that_ran() -> Iterator[set[Any]]:
     """Yields a set, which gets each twin that runs, and each `@kernel` formula that one runs."""
     ran: set[Any] = set()
 
-    def noted(twin: Twin, xp: Any, *arguments: Any) -> Any:
+    def noted(twin: Twin, xp: Any, *arguments: Any, **options: Any) -> Any:
         ran.update([twin, arguments[0]] if twin.of is elementwise else [twin])
-        return twin.fast(xp, *arguments)
+        return twin.fast(xp, *arguments, **options)
 
     lists = [twin.of.twins[LIBRARIES[twin.device]] for twin in TWINS]  # type: ignore[attr-defined]
     saved = [list(listed) for listed in lists]

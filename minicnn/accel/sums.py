@@ -21,7 +21,7 @@ from ..backend.sums import product
 from ..backend.twins import plain, twin
 from . import loops_numpy
 from .elementwise import FLOAT32, PIECE, Formula, in_pieces, layout, run_loop
-from .switches import sustained, worth_compiling
+from .switches import worth_compiling
 
 SHORT = 1 << 11  # terms, which float32 adds up well enough in any order
 ONES = np.ones(SHORT, np.float32)
@@ -91,7 +91,6 @@ def sum_in_one_pass(xp: ArrayModule, axis: Axis, terms: Formula, *operands: Any)
 
 
 @twin(of=log_sum_exp, device="cpu", when=lambda x, axis: x.size > 4 * PIECE and axis == -1)
-@sustained()
 def log_sum_exp_in_pieces(xp: ArrayModule, x: Array, axis: Axis) -> tuple[Array, ...]:
     """Each piece is still in the cache for the second of the two passes."""
     rows = x.reshape(-1, x.shape[-1])
@@ -102,7 +101,12 @@ def log_sum_exp_in_pieces(xp: ArrayModule, x: Array, axis: Axis) -> tuple[Array,
 @twin(of=joint_norm, device="cpu")
 @np.errstate(over="ignore")
 def norm_by_dots(xp: ArrayModule, arrays: Sequence[Array]) -> Array:
-    flat = (x.ravel() for x in arrays)
-    parts = (x[i : i + PIECE] for x in flat for i in range(0, x.size, PIECE))
-    norm = np.sqrt(sum(float(part.dot(part)) for part in parts))
+    """By rows that are too short to wake the BLAS's threads, whose caches lack the arrays."""
+    squares = 0.0
+    for x in (x.ravel() for x in arrays):
+        if whole := x.size - x.size % SHORT:
+            rows, x = x[:whole].reshape(-1, SHORT), x[whole:]
+            squares += sum(np.vecdot(rows, rows).tolist())
+        squares += float(x.dot(x))
+    norm = np.sqrt(squares)
     return norm if np.isfinite(norm) else plain(joint_norm)(xp, arrays)

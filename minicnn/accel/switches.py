@@ -4,6 +4,7 @@ import functools
 import importlib
 import importlib.util
 import logging
+import math
 from contextvars import ContextVar
 from typing import Any
 
@@ -11,7 +12,7 @@ from ..backend import setting, twins
 
 # Elements. Loading Numba takes half a second, which one small call cannot win back. The choice
 # never depends on what ran before, or a resumed run would round differently from an unbroken one.
-_least_compiled = ContextVar("least_compiled", default=1 << 17)
+_least_compiled: ContextVar[float] = ContextVar("least_compiled", default=1 << 17)
 _numba_allowed = ContextVar("numba_allowed", default=True)
 
 
@@ -28,6 +29,11 @@ def without_numba() -> Any:
 def sustained() -> Any:
     """A block of work that will be repeated often, so that compiling pays for small arrays too."""
     return setting(_least_compiled, 1 << 11)
+
+
+def brief() -> Any:
+    """A block of work that is over before compiling its elementwise formulas could pay."""
+    return setting(_least_compiled, math.inf)
 
 
 def worth_compiling(size: int) -> bool:
@@ -54,3 +60,8 @@ def _numba_works() -> bool:
 @functools.cache
 def numba_module(name: str) -> Any:
     return importlib.import_module(f".{name}_numba", __package__)
+
+
+@functools.cache
+def cupy_module(name: str) -> Any:
+    return importlib.import_module(f".{name}_cupy", __package__)

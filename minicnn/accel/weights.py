@@ -1,5 +1,6 @@
 """Work on a model's weights that need not be repeated, or can be shared among the cores."""
 
+import contextlib
 import weakref
 
 from ..autograd import Tensor, is_recording
@@ -8,8 +9,10 @@ from ..backend.rehearsal import rehearsal
 from ..backend.twins import plain, twin
 from ..nn.layers import WeightNormed, normed_weight
 from ..nn.optimizers import Optimizer, move_all
+from .packing import move_packed, moves_as_one
 from .switches import sustained
 
+SMALL, THREADED = 1 << 11, 1 << 21  # elements of one parameter; of all
 _normed: weakref.WeakKeyDictionary[WeightNormed, tuple[Array, ...]] = weakref.WeakKeyDictionary()
 
 
@@ -28,9 +31,16 @@ def remembered_weight(xp: ArrayModule, layer: WeightNormed) -> Tensor:
     return Tensor.wrap(known[2])
 
 
-@twin(of=move_all, device="cpu", when=lambda _, moving, __: sum(p.size for p in moving) > 1 << 19)
-@sustained()
-def move_on_all_cores(
-    xp: ArrayModule, optimizer: Optimizer, moving: list[Tensor], scale: float
-) -> None:
-    parallel_map(lambda p: optimizer.move(p, scale), sorted(moving, key=lambda p: -p.size))
+@twin(of=move_all, device="cpu", when=lambda _, moving, __: len(moving) > 2)
+def move_by_size(xp: ArrayModule, optimizer: Optimizer, moving: list[Tensor], scale: float) -> None:
+    """The small parameters as one array, and the others on all cores."""
+    small = [p for p in moving if p.size <= SMALL]
+    if moves_as_one(optimizer, small, scale):
+        move_packed(xp, optimizer, small, scale)
+        moving = [p for p in moving if p.size > SMALL]
+    largest_first, large = (
+        sorted(moving, key=lambda p: -p.size),
+        sum(p.size for p in moving) > THREADED,
+    )
+    with sustained() if large else contextlib.nullcontext():
+        parallel_map(lambda p: optimizer.move(p, scale), largest_first, large)

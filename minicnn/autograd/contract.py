@@ -15,7 +15,8 @@ class Contract:
 
     def __init__(self, forward: Callable[..., Any]) -> None:
         parameters = list(inspect.signature(forward).parameters.values())[1:]
-        self.name, self.signature = forward.__name__, inspect.Signature(parameters)
+        self.forward, self.name = forward, forward.__name__
+        self.signature = inspect.Signature(parameters)
         self.inputs = [p for p in parameters if p.kind < p.KEYWORD_ONLY]
         self.kinds = [p.annotation for p in self.inputs]
         self.any_number = any(p.kind is p.VAR_POSITIONAL for p in parameters)
@@ -56,7 +57,7 @@ class Contract:
     def output(self, xp: ArrayModule, result: Any, inputs: Inputs, precision: Any) -> Array:
         if type(result) is not tuple or len(result) < 2 or not callable(result[1]):
             raise TypeError(f"the op {self.name!r} must return its output and a backward function")
-        y = xp.asarray(result[0])
+        y = result[0] if is_array(result[0]) else xp.asarray(result[0])
         if precision is not None and y.dtype.kind in "fc" and y.itemsize > precision.itemsize:
             raise TypeError(
                 f"the op {self.name!r} turned {precision} into {y.dtype}, as arithmetic with "

@@ -67,7 +67,7 @@ def op(forward: Callable[..., Any]) -> Callable[..., Any]:
         recorded = is_recording() and any(source is not None for source in sources)
         xp, arrays, precision = contract.arrays(inputs, copy=recorded)
         try:
-            result = forward(xp, *arrays, **options)
+            result = contract.forward(xp, *arrays, **options)
         except Exception as error:
             error.add_note(f"in the op {contract.name!r}")
             raise
@@ -78,7 +78,7 @@ def op(forward: Callable[..., Any]) -> Callable[..., Any]:
             watcher(Call(call, inputs, arrays, options, output, extras))
         return (output, *map(freeze, extras)) if extras else output
 
-    call.__signature__ = contract.signature  # type: ignore[attr-defined]
+    vars(call).update(contract=contract, __signature__=contract.signature)
     return call
 
 

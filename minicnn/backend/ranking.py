@@ -8,6 +8,11 @@ from .twins import tunable
 Ranking = tuple[Array, Array, Array]
 
 
+def extended(xp: ArrayModule, logits: Array, totals: Array) -> Array:
+    top, rest = log_sum_exp(xp, logits, -1)
+    return xp.asarray(totals)[:, :, None] + (logits - top - rest)
+
+
 @tunable
 def best_continuations(xp: ArrayModule, logits: Array, totals: Array, k: int) -> Ranking:
     """Add each token's log-probability to the total of its hypothesis, and keep the best.
@@ -17,8 +22,7 @@ def best_continuations(xp: ArrayModule, logits: Array, totals: Array, k: int) ->
     (sentences, live); the k highest with any token but EOS or PAD, in any order; and the places of
     those k, as hypothesis · V + token. A total of −inf marks what is not a continuation.
     """
-    top, rest = log_sum_exp(xp, logits, -1)
-    scores = xp.asarray(totals)[:, :, None] + (logits - top - rest)
+    scores = extended(xp, logits, totals)
     endings = scores[:, :, EOS].copy()
     scores[:, :, [PAD, EOS]] = -xp.inf
     scores = scores.reshape(len(scores), -1)

@@ -19,9 +19,8 @@ def wide(dtype: Any) -> Any:
 
 def total(x: Array, axis: Axis = None) -> Array:
     """x.sum(axis, keepdims=True), added up in double precision."""
-    if x.dtype.char not in WIDER:
-        return x.sum(axis, keepdims=True)
-    return x.sum(axis, wide(x.dtype), keepdims=True).astype(x.dtype)
+    sums = x.sum(axis, WIDER.get(x.dtype.char), keepdims=True)
+    return sums.astype(x.dtype) if x.dtype.char in WIDER else sums
 
 
 def add_at(xp: ArrayModule, shape: tuple[int, ...], key: tuple[Any, ...], terms: Array) -> Array:

@@ -72,29 +72,32 @@ def parallel_map(
     """[function(item) for item in items], on all cores unless an outer call already has them."""
     if not worthwhile or len(items) < 2 or not _cores_taken.acquire(blocking=False):
         return [function(item) for item in items]
-    results, waiting = {}, enumerate(items)
+    results, waiting, libraries = {}, enumerate(items), _blas().lib_controllers
 
     def work() -> None:
         try:
-            # MKL and OpenMP keep their limits for each thread, so each sets its own.
-            with _blas().limit(limits=1), setting(_alone, True):
+            for library in libraries:  # MKL and OpenMP keep a limit for each thread
+                library.set_num_threads(1)
+            with setting(_alone, True):
                 for i, item in waiting:
                     results[i] = function(item)
         finally:
             list(waiting)  # after an error, the other threads start nothing new
 
+    jobs, limits = [], [library.num_threads for library in libraries]
     try:
-        helpers = range(min(thread_count(), len(items)) - 1)
-        with _blas().limit(limits=1):
+        for _ in range(min(thread_count(), len(items)) - 1):
             # The context carries no_grad into the threads.
-            jobs = [_pool(os.getpid()).submit(copy_context().run, work) for _ in helpers]
-            try:
-                work()
-            finally:
-                for job in jobs:
-                    job.exception()  # waits for it, even if our own share failed
+            jobs.append(_pool(os.getpid()).submit(copy_context().run, work))
+        work()
     finally:
-        _cores_taken.release()
+        try:
+            for job in jobs:
+                job.exception()  # waits for it, even if our own share failed
+        finally:
+            for library, limit in zip(libraries, limits):
+                library.set_num_threads(limit)
+            _cores_taken.release()
     for job in jobs:
         job.result()  # raises its error, if any
     return [results[i] for i in range(len(items))]

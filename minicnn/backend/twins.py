@@ -29,12 +29,12 @@ def tunable(definition: Function) -> Function:
     twins: dict[str, list[Twin]] = {"numpy": [], "cupy": []}
 
     @functools.wraps(definition)
-    def call(xp: ArrayModule, *arguments: Any) -> Any:
+    def call(xp: ArrayModule, *arguments: Any, **options: Any) -> Any:
         if enabled.get():
             for fast, _, _, when in twins[xp.__name__]:
                 if when(*arguments):
-                    return fast(xp, *arguments)
-        return definition(xp, *arguments)
+                    return fast(xp, *arguments, **options)
+        return definition(xp, *arguments, **options)
 
     call.twins = twins  # type: ignore[attr-defined]
     return call  # type: ignore[return-value]

@@ -11,10 +11,8 @@ from .arithmetic import subtract
 def sum(xp: ArrayModule, x: Numbers, *, axis: Axis = None, keepdims: bool = False) -> OpResult:
     """Every term has slope 1, so g is copied to each of them."""
     y = total(x, axis)
-    kept = y.shape
-    return y if keepdims else y.squeeze(axis), lambda g: (
-        xp.broadcast_to(g.reshape(kept), x.shape),
-    )
+    squeezed = y if keepdims else y.squeeze(axis)
+    return squeezed, lambda g: (xp.broadcast_to(g.reshape(y.shape), x.shape),)
 
 
 def mean(x: Any, axis: Axis = None, keepdims: bool = False) -> Tensor:

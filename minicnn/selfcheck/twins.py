@@ -36,13 +36,14 @@ def twin_cases(d: Draw) -> dict[str, Work]:
         x, w_in, w_out = d(B * T, C), d(K * (2**D - 1), C), d(K * (2**D - 1), C)
         exact = (np.round(4 * array) / 16 for array in (x, w_in))  # rounding then turns no token
         cases[name] = functools.partial(ops.hard_tree, trees=K), *exact, w_out
+    cases["few numbers"] = lambda x: ops.sigmoid(x) + ops.gelu(x), d(1600)
     cases["many logits"] = ops.log_softmax, d(B * 12, 4000 if on_cpu else 9)
     cases["many lookups"] = ops.embedding, d(5, 2), d.ids(5, 17_000)
 
     work: dict[str, Work] = {
         name: functools.partial(both_passes, *case) for name, case in cases.items()
     }
-    weights = d(3, 3, 240_000 if on_cpu else 50)
+    weights = d(3, 3, 720_000 if on_cpu else 50)
     for optimizer in nn.Adam, nn.Nesterov:
         work[optimizer.__name__] = functools.partial(two_updates, optimizer, weights)
     work["training steps"] = functools.partial(training_steps, 4 + d.ids(5, 3, 2, 3, d.size(2, 6)))

@@ -42,7 +42,7 @@ class Dataset:
         for bad, why in (empty, "an empty side"), (long, f"over {limit} tokens"):
             if len(lines := np.flatnonzero(bad) + 1):
                 listed = ", ".join(map(str, lines[:5])) + ", ..." * (len(lines) > 5)
-                log.warning(f"left out {len(lines):,} {name} pairs with {why} (line {listed})")
+                log.warning(f"left out {len(lines):,} {name} pairs with {why} (number {listed})")
         self.usable = np.flatnonzero(~empty & ~long)
         if not len(self.usable):
             raise ValueError(f"the {name} data has no usable pair")

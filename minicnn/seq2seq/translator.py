@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from .. import training
+from .. import accel, training
 from ..backend import Array, default_device, parallel_map, thread_count
 from ..models import ConvS2S
 from ..text import (
@@ -29,6 +29,7 @@ from .scoring import Scores, score
 from .search import beam_search, check_search
 
 BATCH_ROWS = 400  # hypotheses searched at a time: enough for fast products, few enough for cache
+LONG_JOB = 4000  # hypotheses, which repay the loading of Numba
 OnTooLong: TypeAlias = Callable[[int, str], None] | None
 OnProgress: TypeAlias = Callable[[int], Any] | None
 
@@ -113,7 +114,8 @@ class Translator:
         size = batch_size or min(BATCH_ROWS // beam, max(8, len(wanted) // thread_count() + 1))
         # A sentence of over 32 tokens counts as several, which bounds the memory.
         batches = by_length(lengths[wanted].clip(32), lengths[wanted], 32 * size)
-        parallel_map(translate_batch, batches[::-1], worthwhile=self.model.device == "cpu")
+        with accel.sustained() if len(wanted) * beam >= LONG_JOB else accel.brief():
+            parallel_map(translate_batch, batches[::-1], worthwhile=self.model.device == "cpu")
         return results
 
     def score(

@@ -11,6 +11,8 @@ from minicnn.text import EOS, PAD
 
 from ..support import assert_close
 
+pytestmark = pytest.mark.accel
+
 
 @pytest.mark.parametrize("V", [5, 1536, 1700])
 @pytest.mark.parametrize(("live", "k"), [(1, 5), (4, 4), (1, 1), (30, 30)])
@@ -44,9 +46,9 @@ def test_damaged_weights_are_named():
 def test_one_sentence_does_not_load_numba():
     code = """if True:
         import sys, numpy as np, minicnn as mc
-        with mc.accel.disabled():
-            model = mc.models.ConvS2S(5, 60_000, embed_dim=4, tie_embeddings=True).eval()
-        mc.seq2seq.beam_search(model, np.array([[4, 2]]), max_len=3)
+        words = mc.text.Words(list(map(str, range(60_000))))
+        model = mc.models.ConvS2S(len(words), len(words), embed_dim=8, max_target_length=4)
+        assert mc.Translator(model, words, words).translate(["1 2"])[0]
         assert "numba" not in sys.modules
     """
     subprocess.run([sys.executable, "-c", code], check=True)

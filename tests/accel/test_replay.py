@@ -118,6 +118,17 @@ def test_a_step_that_cannot_be_reproduced_is_never_replayed(fault):
     assert not graphs(model)
 
 
+def test_beam_search_makes_few_calls_and_waits_once_for_each_token():
+    model, src = trainer()[0].eval(), batch(0).src
+    costs = []
+    for length in 3, 3, 7:
+        with device_calls() as counts:
+            mc.seq2seq.beam_search(model, src, min_len=length, max_len=length)
+        costs.append(counts)
+    assert costs[2]["waits"] - costs[1]["waits"] == 4
+    assert costs[2]["calls"] - costs[1]["calls"] <= 4 * 200
+
+
 @pytest.mark.parametrize("depth", [2, 9])
 def test_a_tree_layer_takes_three_calls_and_no_wait(depth):
     layer, x = mc.nn.FastFeedForward(40, depth, trees=2), mc.tensor(np.ones((2, 3, 40), np.float32))

@@ -1,3 +1,4 @@
+import contextlib
 import math
 
 import numpy as np
@@ -84,8 +85,10 @@ def test_a_large_dense_layer_in_pieces():
     assert_close(ops.fast_feedforward(x, w, w, trees=1024), ops.hard_tree(x, w, w, trees=1024)[0])
 
 
-def test_zero_goes_left(kernels):
-    _, nodes, _ = ops.hard_tree(*leaves(np.zeros(2), np.ones((255, 2)), np.ones((255, 2))))
+@pytest.mark.parametrize("mode", [contextlib.nullcontext, mc.accel.disabled])
+def test_zero_goes_left(kernels, mode):
+    with mode():
+        _, nodes, _ = ops.hard_tree(*leaves(np.zeros(2), np.ones((255, 2)), np.ones((255, 2))))
     assert_same(nodes, [2 ** np.arange(8) - 1])
 
 
