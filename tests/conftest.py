@@ -2,15 +2,18 @@ import contextlib
 import os
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 import minicnn as mc
 
 from .support import toy_pairs
 
+# The workers share the cores, so OpenBLAS's idle threads must sleep and not spin.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+
 common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=25, derandomize=True, **common)
-settings.register_profile("unshrunk", settings.get_profile("quick"), phases=["generate"])
+settings.register_profile("unshrunk", settings.get_profile("quick"), phases=[Phase.generate])
 settings.register_profile("thorough", max_examples=500, **common)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 

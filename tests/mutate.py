@@ -18,20 +18,21 @@ import scipy.sparse  # noqa: F401
 import scipy.special  # noqa: F401
 
 ROOT = Path(__file__).parents[1]
+FUNCTIONS = ast.Lambda, ast.FunctionDef  # part of a backward pass, if they take a gradient
 MASKS = [  # file, the code, its mutant
-    ("ops/conv.py", "zero_outside(p[:, sentence], mask.astype(bool))", "pass"),
-    ("ops/conv.py", "zero_outside(dp[:, sentence], mask.astype(bool))", "pass"),
+    ("ops/conv.py", "x if mask is None else masked(xp, x, mask[:, :, None])", "x"),
+    ("ops/conv.py", "dx if mask is None else masked(xp, dx, mask[:, :, None])", "dx"),
     ("ops/conv.py", "[before, x]", "[x, before]"),
-    ("ops/conv.py", "slice((k - 1) // 2, (k - 1) // 2 + T)", "slice(k // 2, k // 2 + T)"),
-    ("ops/attention.py", "xp.copyto(s, xp.finfo(s.dtype).min, where=~real)", "pass"),
-    ("ops/attention.py", "xp.where(real, (q *", "xp.where(True, (q *"),
+    ("ops/conv.py", "x.shape, reach // 2", "x.shape, (reach + 1) // 2"),
+    ("ops/attention.py", "xp.where(real, s, lowest)", "s * 1"),
     ("ops/attention.py", "xp.sqrt(real.sum(", "xp.sqrt((real | True).sum("),
-    ("ops/losses.py", "zero_outside(dx, scored.ravel())", "pass"),
+    ("ops/losses.py", "xp.where(scored, g * (", "xp.where(True, g * ("),
+    ("ops/losses.py", "xp.where(scored, g.reshape", "xp.where(True, g.reshape"),
     ("ops/losses.py", "xp.where(scored, loss", "xp.where(True, loss"),
     ("ops/tree.py", "logit.real > 0", "logit.real >= 0"),
     ("models/convs2s.py", "convolution(self.drop(x), mask)", "convolution(self.drop(x))"),
     ("models/convs2s.py", "[:, x.shape[1] :]", "[:, : kernel - 1]"),
-    ("models/ultrafastbert.py", "ids if mask is None else mask", "0 * np.asarray(ids) + 99"),
+    ("models/ultrafastbert.py", "x.device) != padding", "x.device) != -1"),
 ]
 
 
@@ -70,12 +71,12 @@ def variants(node):
 
 def mutants(package):
     """(file, the op's name, a description, the file's new source)"""
-    for path in [*sorted(package.glob("ops/*.py")), package / "autograd/primitives.py"]:
+    for path in [*sorted(package.glob("ops/*.py")), package / "accel/winograd.py"]:
         source = path.read_text()
         for function in ast.parse(source).body:
             for inner in ast.walk(function):
-                arguments = [a.arg for a in inner.args.args] if type(inner) is ast.Lambda else []
-                if arguments == ["g"] or getattr(inner, "name", "").startswith("backward"):
+                arguments = [a.arg for a in inner.args.args] if type(inner) in FUNCTIONS else []
+                if {"g", "du", "dn"} & set(arguments):
                     for node in ast.walk(inner):
                         for new in variants(node):
                             what = f"line {node.lineno}: {ast.unparse(node)} → {ast.unparse(new)}"
@@ -97,8 +98,8 @@ def replaced(source, node, new):
 def suite_fails(*selection):
     if (child := os.fork()) == 0:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        parts = "tests/ops", "tests/models", "tests/autograd"
-        os._exit(pytest.main(["-x", "--tb=no", "--assert=plain", *parts, *selection]))
+        parts = "tests/ops", "tests/models", "tests/autograd", "tests/accel"
+        os._exit(pytest.main(["-x", "-n0", "--tb=no", "--assert=plain", *parts, *selection]))
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == pytest.ExitCode.TESTS_FAILED
 
 

@@ -1,8 +1,12 @@
 """The import order of docs/architecture.md."""
 
 import ast
+import graphlib
+import re
 from importlib.util import resolve_name
 from pathlib import Path
+
+import pytest
 
 import minicnn
 
@@ -37,3 +41,38 @@ def test_each_part_imports_only_from_those_above_it():
         for top, *rest in imports(path):
             assert top != "minicnn" or rest[0] in allowed, f"{path} imports {rest[0]}"
             assert part in ONLY_IN.get(top, [part]), f"{path} imports {top}"
+
+
+def module_name(path):
+    return ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+
+
+def test_no_files_import_each_other():
+    files = {module_name(path): path for path in PACKAGE.rglob("*.py") if path.stem != "__init__"}
+    graph = {
+        name: {".".join(parts[:end]) for parts in imports(path) for end in (-1, None)}
+        & files.keys()
+        for name, path in files.items()
+    }
+    assert "minicnn.autograd.tensors" in graph["minicnn.autograd.decorator"]
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_the_engines_private_members_stay_inside_it():
+    private = {
+        name
+        for name in minicnn.Tensor.__slots__ + tuple(vars(minicnn.Tensor))
+        if re.match("_[a-z]", name)
+    }
+    assert private
+    for path in set(PACKAGE.rglob("*.py")) - set(PACKAGE.glob("autograd/*.py")):
+        nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        assert not private & {node.attr for node in nodes if isinstance(node, ast.Attribute)}, path
+
+
+@pytest.mark.parametrize("part", ["autograd", "ops", "nn", "models"])
+def test_the_math_has_no_tuning(part):
+    sources = [path.read_text(encoding="utf-8") for path in PACKAGE.glob(f"{part}/*.py")]
+    assert sources and not re.findall(
+        r"\bout=|pieces|parallel_map|aligned_|1 << \d", "".join(sources)
+    )
