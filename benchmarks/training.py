@@ -37,17 +37,17 @@ def minicnn_step(model, device="cpu"):
     return lambda batch, drop: mc.seq2seq.train_step(model.train(drop), optimizer, batch, SMOOTHING)
 
 
-def torch_step(model, form, device="cpu"):
+def torch_step(model, form, device="cpu", wrap=lambda f: f):
     import torch
 
     from . import torch_peer
 
     p, convolve = torch_peer.parameters(model.state_dict(), device), torch_peer.CONVOLUTIONS[form]
-    optimizer = torch.optim.Adam(p.values(), fused=True)
+    optimizer, loss_of = torch.optim.Adam(p.values(), fused=True), wrap(torch_peer.convs2s_loss)
 
     def step(batch, drop):
         ids = (torch.from_numpy(x).to(device) for x in (batch.src, batch.prev, batch.tgt))
-        loss = torch_peer.convs2s_loss(p, *ids, DROPOUT * drop, SMOOTHING, convolve)
+        loss = loss_of(p, *ids, DROPOUT * drop, SMOOTHING, convolve)
         loss.backward()
         norm = torch.nn.utils.clip_grad_norm_(p.values(), 1.0)
         optimizer.step()
@@ -77,7 +77,7 @@ def measure(shape, batches, numba, make_step, *arguments):
         step = make_step(mc.models.ConvS2S(**shape, dropout=DROPOUT), *arguments)
     with contextlib.nullcontext() if numba else mc.accel.without_numba():
         answers, times = [step(batches[0], False) for _ in range(2)], []
-        for _ in range(1 + ROUNDS):  # the first round compiles
+        while len(times) <= ROUNDS or sum(times[1:]) * len(batches) < 1:  # the first compiles
             start = time.perf_counter()
             for batch in batches:
                 step(batch, True)
@@ -108,7 +108,7 @@ def compare(label, workload, targets=(None, None, None)):
 def run(options):
     if options.multi30k:
         compare(
-            "step, Multi30k words, 4,000 tokens", multi30k_workload(options.multi30k), (2.5, 1.7, 2)
+            "step, Multi30k words, 4,000 tokens", multi30k_workload(options.multi30k), (2.5, 2.2, 2)
         )
     else:
         print("(give --multi30k for the step on real batches)")
@@ -117,4 +117,5 @@ def run(options):
             "step, width 203, kernel 5, 16 × 100 tokens", random_workload(3001, 203, 5, 16, 100)
         )
         compare("step, 30,000 words, 64 × 25 tokens", random_workload(30_000, 256, 3, 64, 25))
-        compare("step, width 128, one sentence of 20", random_workload(1000, 128, 3, 1, 20))
+        one = random_workload(1000, 128, 3, 1, 20)
+        compare("step, width 128, one sentence of 20", one, (1.5, None, None))

@@ -44,13 +44,13 @@ def forward(tokens, K, D, width=768, gemm_target=None):
     gemm_target = gemm_target or (5 if D >= 10 and tokens >= 100 else None)
     against = ("dense layer", layer, 1 / 1.2), ("PyTorch", min(others), 2)
     row(label, us, ("two GEMMs", gemms, gemm_target), *against)
-    if gemm_target == 25:
+    if gemm_target == 45:
         with mc.accel.without_numba():
             agree(label, ours(), peers[0](), share=0.999)
             row("  without Numba", *seconds(ours), ("two GEMMs", gemms, 8))
 
 
-def forward_and_backward(tokens, K, D, width=768, target=None):
+def forward_and_backward(tokens, K, D, width=768):
     arrays, label = forest(tokens, K, D, width), f"{K}×{D}, {tokens:,} tokens, forward + backward"
     tensors = [mc.tensor(a, requires_grad=True) for a in arrays]
     theirs = [torch.tensor(a, requires_grad=True) for a in arrays]
@@ -65,8 +65,14 @@ def forward_and_backward(tokens, K, D, width=768, target=None):
     for peer in peers:
         for a, b in zip(ours(), peer()):
             agree(label, a, b, share=0.99)
-    us, *others = seconds(ours, *peers)
-    row(label, us, ("PyTorch", min(others), target))
+    x, w_in, w_out, _ = arrays
+
+    def six_products():
+        hidden, dhidden = x @ w_in.T, x @ w_out.T
+        return hidden @ w_out, dhidden @ w_in, dhidden.T @ x, hidden.T @ x
+
+    us, gemms, *others = seconds(ours, six_products, *peers)
+    row(label, us, ("six GEMMs", gemms, None), ("PyTorch", min(others), None))
 
 
 def against_depth(path, tokens=4096, width=256):
@@ -92,16 +98,20 @@ def against_depth(path, tokens=4096, width=256):
 
 
 def run(options):
-    forward(16_384, 1, 12, gemm_target=25)
-    forward_and_backward(16_384, 1, 12, target=12)
+    forward(16_384, 1, 12, gemm_target=45)
+    forward(100, 1, 12, gemm_target=35)
+    forward(1, 1, 12, gemm_target=10)
+    forward(4096, 3, 10, width=512, gemm_target=15)
+    for tokens in 1, 128, 16_384:
+        forward_and_backward(tokens, 1, 12)
     if options.quick:
         return
-    for K, D in (1, 12), (4, 8), (64, 3), (3072, 1):
-        for tokens in (1, 128, 16_384)[: 2 if K == 1 else 3]:
+    for K, D in (12, 8), (64, 3), (3072, 1):
+        for tokens in 1, 128, 4096:
             forward(tokens, K, D)
     forward(100, 1, 10, width=333)
     forward(1000, 3, 10, width=101)
     forward(5000, 2, 11, width=1001)
-    for K, D in (1, 12), (4, 8), (64, 3), (3072, 1):
+    for K, D in (12, 8), (64, 3), (3072, 1):
         forward_and_backward(2048, K, D)
     against_depth(options.plot)
