@@ -202,8 +202,8 @@ def test_a_closed_stderr_does_not_end_training(tmp_path):
 def test_empty_and_long_pairs_are_reported_and_left_out_whole(tmp_path, caplog):
     pairs = [("ein", "a"), ("allein", " "), ("ein " * 21, "a"), ("hund", "dog")]
     translator = train(tmp_path, 1, pairs)
-    assert "1 training pairs with an empty side (line 2)" in caplog.text
-    assert "1 training pairs with over 20 tokens (line 3)" in caplog.text
+    assert "1 training pairs with an empty side (number 2)" in caplog.text
+    assert "1 training pairs with over 20 tokens (number 3)" in caplog.text
     assert read_log(tmp_path)[0]["tokens"] == 4 and "allein" not in translator.source.ids
 
 
