@@ -206,20 +206,16 @@ def scatter_by_scipy(xp: ArrayModule, weights: Array, x: Array, ids: Array, rows
 
 @twin(of=route, device="gpu", when=is_real)
 def route_on_gpu(xp: ArrayModule, x: Array, w: Array, bias: Array, K: int, D: int) -> Any:
-    found, gpu = (
-        (xp.empty((len(x), K * D), INDEX), xp.empty((len(x), K * D), x.dtype)),
-        cupy_module("rows"),
-    )
-    gpu.launch(gpu.route, len(x) * K * gpu.WARP, x, w, bias, int(K), D, x.dtype.type(0), *found)
+    found = xp.empty((len(x), K * D), INDEX), xp.empty((len(x), K * D), x.dtype)
+    gpu = cupy_module("rows")
+    gpu.launch_teams(gpu.route, len(x) * K, x, w, bias, int(K), D, *found)
     return found
 
 
 @twin(of=gather_dot, device="gpu", when=is_real)
 def dot_on_gpu(xp: ArrayModule, x: Array, table: Array, ids: Array) -> Array:
     out, gpu = xp.empty(ids.shape, x.dtype), cupy_module("rows")
-    gpu.launch(
-        gpu.gather_dot, ids.size * gpu.WARP, x, table, ids, ids.shape[1], x.dtype.type(0), out
-    )
+    gpu.launch_teams(gpu.gather_dot, ids.size, x, table, ids, ids.shape[1], out)
     return out
 
 

@@ -33,9 +33,9 @@ def is_short_sum(axis: Axis, terms: Callable[..., Any], *operands: Any) -> bool:
 
 @twin(of=sum_over, device="gpu", when=is_short_sum)
 def sum_fused(xp: ArrayModule, axis: Axis, terms: Callable[..., Any], *operands: Any) -> Array:
-    """CuPy's reductions give a few long columns to a few threads. cuBLAS does not."""
+    """As a product with ones: CuPy's reductions suit neither short rows nor long columns."""
     x = operands[0] if terms is sums.itself else elementwise_fused(xp, terms, *operands)
-    if direction(axis, x.ndim) == "rows":
-        return x.sum(axis=-1, keepdims=True)
-    rows = x.reshape(-1, x.shape[-1])
-    return (xp.ones((1, len(rows)), x.dtype) @ rows).reshape(sum_shape("columns", x.shape))
+    mode, rows = direction(axis, x.ndim), x.reshape(-1, x.shape[-1])
+    if mode == "rows":
+        return (rows @ xp.ones((rows.shape[1], 1), x.dtype)).reshape(sum_shape(mode, x.shape))
+    return (xp.ones((1, len(rows)), x.dtype) @ rows).reshape(sum_shape(mode, x.shape))

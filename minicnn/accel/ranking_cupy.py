@@ -6,7 +6,7 @@ import cupy
 from cupyx import jit
 
 from ..backend import Array
-from .rows_cupy import WARP, device_rawkernel, rawkernel, warp_number
+from .rows_cupy import WARP, device_rawkernel, rawkernel, thread
 
 
 @device_rawkernel
@@ -28,7 +28,7 @@ def take_best(
     scores: Array, leaders: Array, live: int, V: int, k: int, taken: float, out: Array
 ) -> None:
     """k times: take the best of the rows' leaders, and search that one row for a successor."""
-    s, writes = warp_number(), jit.threadIdx.x % WARP == 0
+    s, writes = thread() // WARP, jit.threadIdx.x % WARP == 0
     if s < leaders.shape[0]:
         for j in range(k):
             r = warp_argmax(leaders, s)

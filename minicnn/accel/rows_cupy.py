@@ -1,7 +1,7 @@
 """A tree's descent and the three products on picked rows, as kernels that CuPy compiles.
 
-Neighbouring threads read neighbouring numbers. A warp takes one dot product, or one descent; a
-block takes one token's sum.
+Neighbouring threads read neighbouring numbers. A team of 2^halvings threads, at most a warp, takes
+one dot product or one descent. A block takes one token's sum.
 """
 
 import warnings
@@ -18,43 +18,60 @@ with warnings.catch_warnings(action="ignore", category=FutureWarning):  # "exper
 
 
 @device_rawkernel
-def warp_dot(x: Array, table: Array, t: int, i: int, total: Any) -> Any:
-    """x[t] · table[i], in every thread of the warp. `total` starts as a zero of their type."""
-    for h in range(cupy.int64(jit.threadIdx.x % WARP), cupy.int64(x.shape[1]), WARP):
+def thread() -> Any:
+    return cupy.int64(jit.blockIdx.x) * BLOCK + cupy.int64(jit.threadIdx.x)
+
+
+@device_rawkernel
+def team_dot(x: Array, table: Array, t: int, i: int, halvings: int, total: Any) -> Any:
+    """x[t] · table[i], in every thread of the team. `total` starts as a zero of their type."""
+    team = cupy.int64(1) << halvings
+    for h in range(thread() % team, cupy.int64(x.shape[1]), team):
         total += x[t, h] * table[i, h]
-    for level in range(5):  # the 32 partial sums, added in pairs
-        total += jit.shfl_xor_sync(0xFFFFFFFF, total, 16 >> level)
+    for level in range(halvings):  # the partial sums, added in pairs
+        total += jit.shfl_xor_sync(0xFFFFFFFF, total, cupy.int32(1) << cupy.int32(level))
     return total
 
 
 @device_rawkernel
-def warp_number() -> Any:
-    return cupy.int64(jit.blockIdx.x) * (BLOCK // WARP) + cupy.int64(jit.threadIdx.x // WARP)
+def job(halvings: int, count: int) -> Any:
+    """A warp's threads all take part in a shuffle, so teams beyond the end repeat the last job."""
+    return min(thread() >> halvings, count - 1)
 
 
 @rawkernel
 def route(
-    x: Array, w: Array, bias: Array, K: int, D: int, zero: Any, rows: Array, logits: Array
+    x: Array,
+    w: Array,
+    bias: Array,
+    K: int,
+    D: int,
+    rows: Array,
+    logits: Array,
+    halvings: int,
+    zero: Any,
 ) -> None:
-    t, tree = warp_number() // K, warp_number() % K
-    if t < x.shape[0]:
-        root = tree * ((cupy.int64(1) << D) - 1)
-        i = root
-        for j in range(tree * D, (tree + 1) * D):
-            logit = warp_dot(x, w, t, i, zero) + bias[i]
-            if jit.threadIdx.x % WARP == 0:
-                rows[t, j] = i
-                logits[t, j] = logit
-            i = 2 * i - root + 1 + cupy.int64(logit > 0)
+    descent = job(halvings, x.shape[0] * K)
+    t, tree = descent // K, descent % K
+    root = tree * ((cupy.int64(1) << D) - 1)
+    i = root
+    for j in range(tree * D, (tree + 1) * D):
+        logit = team_dot(x, w, t, i, halvings, zero) + bias[i]
+        if thread() == descent << halvings:
+            rows[t, j] = i
+            logits[t, j] = logit
+        i = 2 * i - root + 1 + cupy.int64(logit > 0)
 
 
 @rawkernel
-def gather_dot(x: Array, table: Array, ids: Array, picks: int, zero: Any, out: Array) -> None:
-    t, j = warp_number() // picks, warp_number() % picks
-    if t < x.shape[0]:
-        total = warp_dot(x, table, t, ids[t, j], zero)
-        if jit.threadIdx.x % WARP == 0:
-            out[t, j] = total
+def gather_dot(
+    x: Array, table: Array, ids: Array, picks: int, out: Array, halvings: int, zero: Any
+) -> None:
+    dot = job(halvings, x.shape[0] * picks)
+    t, j = dot // picks, dot % picks
+    total = team_dot(x, table, t, ids[t, j], halvings, zero)
+    if thread() == dot << halvings:
+        out[t, j] = total
 
 
 @rawkernel
@@ -79,3 +96,9 @@ def launch(function: Any, threads: int, *arguments: Any) -> None:
     if threads:
         arguments = tuple(cupy.int64(x) if type(x) is int else x for x in arguments)
         function((-(-threads // BLOCK),), (BLOCK,), arguments)
+
+
+def launch_teams(function: Any, jobs: int, x: Array, *arguments: Any) -> None:
+    """Each thread gets 16 numbers of a row of x, or more if a whole warp shares it."""
+    halvings = min((x.shape[1] // 32).bit_length(), 5)
+    launch(function, jobs << halvings, x, *arguments, halvings, x.dtype.type(0))
