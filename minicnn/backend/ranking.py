@@ -26,6 +26,6 @@ def best_continuations(xp: ArrayModule, logits: Array, totals: Array, k: int) ->
     endings = scores[:, :, EOS].copy()
     scores[:, :, [PAD, EOS]] = -xp.inf
     scores = scores.reshape(len(scores), -1)
-    places = xp.argpartition(-scores, k - 1, axis=1)[:, :k]
+    places = xp.argsort(-scores, axis=1)[:, :k]
     best = xp.take_along_axis(scores, places, axis=1)
     return to_device(endings, "cpu"), to_device(best, "cpu"), to_device(places, "cpu")

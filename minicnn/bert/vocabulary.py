@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -52,19 +53,23 @@ class Published:
     file = "tokenizer.json"
 
     def __init__(self, stored: bytes) -> None:
-        self.stored, self.tokenizer = stored, hub_module("tokenizers").Tokenizer.from_buffer(stored)
-        self.tokenizer.no_padding()
-        self.tokenizer.no_truncation()
-        self.size = self.tokenizer.get_vocab_size()
-        known = [word for word in (MASK, "<mask>") if self.tokenizer.token_to_id(word) is not None]
+        whole = json.dumps(json.loads(stored) | {"padding": None, "truncation": None})
+        editable = hub_module("tokenizers").Tokenizer.from_str(whole)
+        known = [word for word in (MASK, "<mask>") if json.dumps(word) in whole]
         if not known:
             raise ValueError(f"it has no token {MASK}")
-        self.tokenizer.add_special_tokens(known[:1])
-        self.mask, ids = self.tokenizer.token_to_id(known[0]), self.tokenizer.encode(known[0]).ids
+        editable.add_special_tokens(known[:1])
+        # From version 1 on, a tokeniser is compiled before use; `transformers` still needs 0.x.
+        self.stored, self.tokenizer = stored, getattr(editable, "compile", lambda: editable)()
+        self.size = self.tokenizer.get_vocab_size()
+        self.mask, ids = (
+            self.tokenizer.token_to_id(known[0]),
+            list(self.tokenizer.encode(known[0]).ids),
+        )
         self.before, self.after = ids[: ids.index(self.mask)], ids[ids.index(self.mask) + 1 :]
 
     def encode(self, text: str) -> list[int]:
-        return self.tokenizer.encode(clean(text), add_special_tokens=False).ids
+        return list(self.tokenizer.encode(clean(text), add_special_tokens=False).ids)
 
     encode_after_mask = encode
 

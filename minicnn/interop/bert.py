@@ -13,7 +13,7 @@ from ..backend import Array
 from ..bert import Classifier, LanguageModel, load
 from ..bert.vocabulary import Published, hub_module
 from ..models import UltraFastBERT
-from ..text import File
+from ..text import File, read_lines
 from ..training import files
 from ..training.console import log
 from .ultrafastbert import load_ultrafastbert
@@ -63,6 +63,7 @@ RENAMED = {
     r"pooler\.dense|pre_classifier": "pool",
     r"^classifier": "head",
 }
+SPECIAL = "[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"
 TOKENIZER_FILES = "tokenizer.json", "tokenizer_config.json", "vocab.txt"
 
 
@@ -178,10 +179,22 @@ def _tokenizer(folder: Path) -> Published | None:
     with files.reading(words):
         if not re.match(r"(Distil)?BertTok", kind := options.get("tokenizer_class", "BertTok")):
             raise ValueError(f"the tokeniser {kind} is not supported")
-        tokenizer = tokenizers.BertWordPieceTokenizer(
-            str(words),
+        ids = {word.rstrip("\r"): i for i, word in enumerate(read_lines(words))}
+        model = tokenizers.models.WordPiece(ids, unk_token="[UNK]", max_input_chars_per_word=100)
+        tokenizer = tokenizers.Tokenizer(model)
+        tokenizer.add_special_tokens([word for word in SPECIAL if word in ids])
+        tokenizer.normalizer = tokenizers.normalizers.BertNormalizer(
             lowercase=options.get("do_lower_case", True),
             strip_accents=options.get("strip_accents"),
             handle_chinese_chars=options.get("tokenize_chinese_chars", True),
         )
-        return Published(tokenizer.to_str().encode())
+        tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+        tokenizer.decoder = tokenizers.decoders.WordPiece()
+        ends = {
+            "type": "BertProcessing",
+            "cls": ["[CLS]", ids["[CLS]"]],
+            "sep": ["[SEP]", ids["[SEP]"]],
+        }
+        return Published(
+            json.dumps(json.loads(tokenizer.to_str()) | {"post_processor": ends}).encode()
+        )
