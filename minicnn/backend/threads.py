@@ -74,10 +74,13 @@ def parallel_map(
         return [function(item) for item in items]
     results, waiting, libraries = {}, enumerate(items), _blas().lib_controllers
 
+    def limit(counts: list[int]) -> None:
+        for library, count in zip(libraries, counts):
+            library.set_num_threads(count)
+
     def work() -> None:
         try:
-            for library in libraries:  # MKL and OpenMP keep a limit for each thread
-                library.set_num_threads(1)
+            limit([1] * len(libraries))  # MKL and OpenMP keep one for each thread
             with setting(_alone, True):
                 for i, item in waiting:
                     results[i] = function(item)
@@ -86,7 +89,9 @@ def parallel_map(
 
     jobs, limits = [], [library.num_threads for library in libraries]
     try:
-        for _ in range(min(thread_count(), len(items)) - 1):
+        helpers = range(min(thread_count(), len(items)) - 1)
+        limit([1] * len(libraries))  # OpenBLAS's one limit belongs to the first thread that sets it
+        for _ in helpers:
             # The context carries no_grad into the threads.
             jobs.append(_pool(os.getpid()).submit(copy_context().run, work))
         work()
@@ -95,8 +100,7 @@ def parallel_map(
             for job in jobs:
                 job.exception()  # waits for it, even if our own share failed
         finally:
-            for library, limit in zip(libraries, limits):
-                library.set_num_threads(limit)
+            limit(limits)
             _cores_taken.release()
     for job in jobs:
         job.result()  # raises its error, if any

@@ -1,5 +1,7 @@
 import multiprocessing
 import os
+import subprocess
+import sys
 import threading
 import time
 
@@ -18,6 +20,18 @@ def test_parallel_map_keeps_order_context_and_the_blas_setting():
     with pytest.raises(ZeroDivisionError):
         backend.parallel_map(lambda i: 1 / i, range(4))
     assert backend.thread_count() == threads
+
+
+def test_the_first_map_of_a_process_gives_the_blas_its_threads_back():
+    code = """if True:
+        import time, minicnn.backend as b
+        before = b.thread_count()
+        assert b.parallel_map(lambda _: time.sleep(0.01) or b.thread_count(), range(2)) == [1, 1]
+        assert b.thread_count() == before
+    """
+    subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | {"OMP_NUM_THREADS": "2"}, check=True
+    )
 
 
 def meet_in_two_threads():
