@@ -21,7 +21,7 @@ FORESTS = [(1, 10), (4, 8), (16, 6)]
 class Model(mc.nn.Module):
     def __init__(self, alphabet, width, trees, depth):
         self.embedding = mc.nn.Embedding(alphabet, width // CONTEXT, variance=1)
-        self.layer = mc.nn.FastFeedForward(width, depth, trees, 0.1 / width) if trees else None
+        self.layer = mc.nn.FastFeedForward(width, depth, trees) if trees else None
         self.output = mc.nn.Linear(width, alphabet)
 
     def embed(self, windows):

@@ -45,7 +45,9 @@ class Classifier(Reader):
 
     def forward(self, ids: Any, mask: Any) -> Tensor:
         """Logits (B, labels)."""
-        states = self.bert.encode(ids, mask)
+        return self.judge(self.bert.encode(ids, mask), mask)
+
+    def judge(self, states: Tensor, mask: Any) -> Tensor:
         if self.pool and self.pooler:
             return self.head(getattr(self.pool(states[:, 0]), self.pooler)())
         real = to_device(mask, states.device).astype(states.dtype)[:, None]

@@ -116,7 +116,7 @@ class Pretraining(Task):
 
     def prepare(self, shard: Batch) -> tuple[Array, ...]:
         asked = np.flatnonzero(shard.labels != UNSCORED)
-        return shard.ids, shard.mask, asked, shard.labels.ravel()[asked]
+        return shard.ids, shard.mask.astype(int), asked, shard.labels.ravel()[asked]
 
     def measure(self) -> dict[str, float]:
         def score(group: Array) -> tuple[float, int]:

@@ -38,12 +38,12 @@ class Reader(nn.Module):
             raise ValueError("this model has no tokeniser: convert it with its tokenizer.json")
         return self._vocabulary
 
-    def rows(self, texts: Sequence[Sequence[int]], on_long: Remark | None = None) -> Rows:
+    def rows(self, texts: Sequence[Sequence[int]], on_long: Remark = lambda *_: None) -> Rows:
         positions = self.bert.config.positions
         rows = Rows(texts, positions, self.vocabulary.before, self.vocabulary.after)
-        for i, length in rows.long.items() if on_long else ():
+        for i, length in rows.long.items():
             about = f"has {length} tokens, more than the model's {positions} positions"
-            (on_long or warn)(i + 1, f"{about}: it is read in parts")
+            on_long(i + 1, f"{about}: it is read in parts")
         return rows
 
     def over(self, rows: Rows, function: Callable[[Array], Any]) -> list[Any]:
@@ -55,6 +55,17 @@ class Reader(nn.Module):
     def options(self) -> dict[str, Any]:
         """The arguments of a subclass's constructor, after the first two."""
         return {}
+
+    def altered(self, **changes: Any) -> Self:
+        """A copy with changes to its `BertConfig`. Weights that no longer fit are left blank."""
+        with nn.init.blank(), using_device(self.device):
+            bert = UltraFastBERT(**vars(replace(self.bert.config, **changes)))
+            new = type(self)(bert, self._vocabulary, **self.options())
+        old = dict(self.named_parameters())
+        for name, parameter in new.to(dtype=self.bert.embedding.weight.dtype).named_parameters():
+            if old[name].shape == parameter.shape:
+                parameter.adopt(old[name].data)
+        return new.train(self.training)
 
     def contents(self) -> Contents:
         files = {self._vocabulary.file: self._vocabulary.stored} if self._vocabulary else {}
@@ -91,14 +102,3 @@ def shapes(c: BertConfig) -> Iterator[tuple[str, tuple[int, ...]]]:
         yield "positions", (c.positions, c.width)
     if c.trees:
         yield "layers.0.ffn.w_in", (c.trees * (2 ** min(c.depth, 62) - 1), c.width)
-
-
-def altered(model: UltraFastBERT, **changes: Any) -> UltraFastBERT:
-    """A model of other settings, with those of the weights that still fit, and the others blank."""
-    with nn.init.blank(), using_device(model.device):
-        new = UltraFastBERT(**vars(replace(model.config, **changes)))
-    old = dict(model.named_parameters())
-    for name, parameter in new.to(dtype=model.embedding.weight.dtype).named_parameters():
-        if old[name].shape == parameter.shape:
-            parameter.adopt(old[name].data)
-    return new.train(model.training)

@@ -1,151 +1,100 @@
-"""Fitting trees to the dense feedforward layers of a trained model.
-
-Gradients cannot tell a tree where to split, since the branching has none. So the trees are grown
-from the root, each on what the earlier ones left unexplained. On the host, in float32.
-"""
+"""Replacing the dense feedforward layers of a classifier with trees that are fitted to them."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from .. import ops
-from ..autograd import Tensor, no_grad
-from ..backend import Array, gather_dot, gather_sum, generator, parallel_map, pieces, scatter_sum
-from ..models import UltraFastBERT
+from ..autograd import Tensor, grad, no_grad
+from ..backend import Array, parallel_map, using_device
+from ..models.ultrafastbert import Block
 from ..training import progress_bar
-from .reader import altered
+from .classifier import Classifier
+from .forest import fit_forest
 
-# The standard deviation of a node's logit. So near 0, gelu(λ) ≈ λ/2 + 0.4 λ²: the node also serves
-# the tokens that turn left there, which a large logit would silence.
-SPREAD = 0.3
-RIDGE = 10 * SPREAD**2  # keeps a node that few tokens visit from learning them by heart
-SAMPLE = 2000  # tokens that choose a node's direction
+Inputs = Sequence[tuple[Array, Array]]  # batches of ids and masks
 
 
-def grow(x: Array, y: Array, weight: Array, K: int, D: int) -> tuple[Array, Array, Array]:
-    """w_in, w_out and bias of K trees of depth D with small Σ_t weight[t] ‖trees(x[t]) − y[t]‖²."""
-    N, rest = 2**D - 1, y.copy()
-    w_in, w_out = np.zeros((2, K * N, x.shape[1]), x.dtype)
-    bias, visits = np.zeros(K * N, x.dtype), []
-    shuffled, start = generator().permutation(len(x)), generator().standard_normal(SAMPLE, x.dtype)
-
-    def split(job: tuple[int, Array]) -> None:
-        row, tokens = job[0], job[1][:SAMPLE]
-        w_in[row], bias[row] = direction(x[tokens], rest[tokens], weight[tokens], start)
-
-    def take_away(part: slice) -> None:
-        rest[part] -= gather_sum(np, active[part], w_out, rows[part])
-
-    for root in range(0, K * N, N):
-        rows = np.full((len(x), 1), root)
-        for _ in range(D):
-            order = shuffled[np.argsort(rows[shuffled, 0], kind="stable")]
-            level, firsts = np.unique(rows[order, 0], return_index=True)
-            parallel_map(split, list(zip(level, np.split(order, firsts[1:]))))
-            logits = gather_dot(np, x, w_in, rows) + bias[rows]
-            active = ops.gelu(logits).numpy()
-            sums = scatter_sum(np, active * weight[:, None], rest, rows, K * N)[level]
-            w_out[level] = sums / energy(active, rows, weight, K * N)[level]
-            parallel_map(take_away, pieces(x))
-            visits.append((rows, active))
-            rows = 2 * rows - root + 1 + (logits > 0)
-    rows, active = map(np.hstack, zip(*visits))
-    return w_in, w_out + least_squares(active, rows, rest, weight, w_out), bias
-
-
-def direction(x: Array, y: Array, weight: Array, start: Array) -> tuple[Array, Array]:
-    """w and b such that λ = w · x + b has mean 0 and covaries most with y, by power iteration."""
-    weight, logits = weight / weight.sum(), start[: len(x)]
-    mean = weight @ x
-    x = x - mean
-    for _ in range(3):
-        w = (weight * (y @ ((weight * logits) @ y))) @ x
-        logits = x @ w
-        scale = SPREAD / (np.sqrt(weight @ logits**2) + 1e-20)
-        w, logits = w * scale, logits * scale
-    if abs(w).max() * abs(mean).max() > 1e3:  # the tokens are alike but for rounding
-        w = 0 * w
-    w = -w if weight @ logits**3 < 0 else w  # the long tail goes where GELU is steep
-    return w, -mean @ w
-
-
-def energy(active: Array, rows: Array, weight: Array, nodes: int) -> Array:
-    """The diagonal of the matrix in `least_squares`, as a column."""
-    squares = np.bincount(rows.ravel(), (weight[:, None] * active**2).ravel(), nodes)
-    return (squares[:, None] + RIDGE).astype(active.dtype)
-
-
-def least_squares(active: Array, rows: Array, rest: Array, weight: Array, w_out: Array) -> Array:
-    """The change d to all of w_out at once that best explains the `rest`, for these paths.
-
-    With S the sparse (tokens, nodes) matrix of activations and W the weights, a few steps of
-    conjugate gradients solve (SᵀWS + RIDGE) d = SᵀW rest − RIDGE w_out.
-    """
-    weighted, nodes = active * weight[:, None], len(w_out)
-    diagonal, change = energy(active, rows, weight, nodes), np.zeros_like(w_out)
-    r = scatter_sum(np, weighted, rest, rows, nodes) - RIDGE * w_out
-    step, size = np.zeros_like(r), 1.0
-    for _ in range(6):
-        size, before = float(np.vdot(r, r / diagonal)) + 1e-30, size
-        step = r / diagonal + size / before * step
-        effect = (
-            scatter_sum(np, weighted, gather_sum(np, active, step, rows), rows, nodes)
-            + RIDGE * step
-        )
-        length = size / (float(np.vdot(step, effect)) + 1e-30)
-        change += length * step
-        r -= length * effect
-    return change
-
-
-@no_grad()
-def fit_trees(
-    dense: UltraFastBERT, batches: Sequence[Sequence[Array]], trees: int, depth: int
-) -> UltraFastBERT:
-    """A copy of `dense` with trees, which follows it on these batches of (ids, mask).
+@using_device("cpu")
+def fit_trees(dense: Classifier, batches: Inputs, trees: int, depth: int) -> Classifier:
+    """A copy of `dense`, which must be on the CPU, with trees that follow it on these batches.
 
     Layer by layer, the trees read the copy's own states and aim at the dense model's, so that they
     also mend what the layers below got wrong.
     """
-    if min(trees, depth) < 1 or not dense.config.trees:
-        raise ValueError("fitting takes at least 1x1 trees, and a model with feedforward layers")
-    model = altered(dense.eval(), trees=trees, depth=depth)
-    masks, classic = [batch[1] for batch in batches], dense.config.classic
-    theirs = [dense.embed(batch[0]) for batch in batches]
+    model = dense.eval().altered(trees=trees, depth=depth)
+    masks, metrics = [mask for _, mask in batches], what_matters(dense, batches[:8])
+    with no_grad():
+        theirs = [dense.bert.embed(ids) for ids, _ in batches]
     ours = list(theirs)
 
     def real(states: Sequence[Tensor]) -> Array:
         return np.concatenate([x.numpy()[mask] for x, mask in zip(states, masks)])
 
+    @no_grad()
     def attend(i: int) -> None:
         x = old.attended(theirs[i], masks[i])
         theirs[i], ours[i] = x + old.feedforward(x), new.attended(ours[i], masks[i])
 
+    @no_grad()
     def finish(i: int) -> None:
-        ours[i] = ours[i] * scale + shift
-        theirs[i], ours[i] = after(theirs[i]), after(ours[i] + new.feedforward(ours[i]))
+        x = ours[i] * scale + shift
+        ours[i] = x + new.feedforward(x)
+        if new.config.classic:
+            theirs[i], ours[i] = old.norm2(theirs[i]), new.norm2(ours[i])
 
-    for layer in progress_bar("fitting trees", iterable=range(len(model.layers))):
-        old, new = dense.layers[layer], model.layers[layer]
+    for layer in progress_bar("fitting trees", iterable=range(len(metrics))):
+        old, new = dense.bert.layers[layer], model.bert.layers[layer]
         parallel_map(attend, range(len(masks)))
-        x, y = real(ours), real(theirs)
-        weight = 1 / y.var(axis=1)  # the next norm divides each token's error by its spread
-        weight /= weight.mean()
-        if classic:  # norm1 can scale each channel at no cost, and the biases can shift it
-            x_mean, y_mean = weight @ x / len(x), weight @ y / len(x)
-            x -= x_mean
-            y -= y_mean
-            scale = np.einsum("t,th,th->h", weight, x, y) / np.einsum("t,th,th->h", weight, x, x)
-            scale = scale.clip(0.1, 10)
-            y -= scale * x
-            w_in, w_out, bias = grow(x, y, weight, trees, depth)
-            w_in, shift, after = w_in / scale, -scale * x_mean, new.norm2
-            new.norm1.weight.data = scale * new.norm1.weight.numpy()
-            new.norm1.bias.data = scale * new.norm1.bias.numpy() + shift
-            new.ffn_bias.data = y_mean
-        else:
-            w_in, w_out, bias = grow(new.norm2(x).numpy(), y - x, weight, trees, depth)
-            scale, shift, after = 1, 0, lambda x: x
-        new.ffn.w_in.data, new.ffn.w_out.data, new.ffn.bias.data = w_in, w_out, bias
+        scale, shift = fit_block(new, real(ours), real(theirs), metrics[layer])
         parallel_map(finish, range(len(masks)))
     return model
+
+
+def what_matters(model: Classifier, batches: Inputs) -> Array:
+    """For each layer a matrix M, by which an error e in its output costs e M eᵀ.
+
+    Most of M is the mean of g gᵀ, where g is the direction in which a token's state moves the
+    logits most. Errors in other directions hardly change a label.
+    """
+
+    def of_batch(i: int) -> Array:
+        (ids, mask), found = batches[i], []
+        states = model.bert.states(ids, mask)
+        logits = model.judge(states[-1], mask)
+        mix = np.random.default_rng(i).normal(size=logits.shape)
+        gradients = grad(logits, states, mix - mix.mean(axis=1, keepdims=True))
+        for layer, g in zip(model.bert.layers, gradients):
+            g = np.asarray(g)[mask] * (layer.norm2.weight.numpy() if layer.config.classic else 1)
+            g /= np.linalg.norm(g, axis=1, keepdims=True) + 1e-30
+            found.append(g.T @ g)
+        return np.array(found)
+
+    total = np.sum(parallel_map(of_batch, range(len(batches))), axis=0)
+    sizes = total.diagonal(axis1=1, axis2=2).mean(axis=1)[:, None, None]
+    return np.eye(total.shape[1], dtype=total.dtype) + 6 * total / (sizes + 1e-30)
+
+
+def fit_block(block: Block, x: Array, y: Array, metric: Array) -> tuple[Array, Array]:
+    """Set its weights so that x + feedforward(x) is near y. It uses up x and y.
+
+    A classic block's norm1 can scale and shift each channel of x at no cost. Returns how it does.
+    """
+    weight = 1 / y.var(axis=1)  # the next norm divides each token's error by its spread
+    weight /= weight.mean()
+    scale, shift = np.ones_like(x[0]), np.zeros_like(x[0])
+    if block.ffn_bias is None:
+        y -= x
+        x = block.norm2(x).numpy()
+    else:
+        x_mean, y_mean = weight @ x / len(x), weight @ y / len(x)
+        x -= x_mean
+        y -= y_mean
+        xy, xx = (np.einsum("t,th,th->h", weight, x, other) for other in (y, x))
+        scale = (xy / (xx + 1e-20)).clip(0.1, 10)
+        y -= scale * x
+        shift, norm, block.ffn_bias.data = -scale * x_mean, block.norm1, y_mean
+        norm.weight.data, norm.bias.data = scale * norm.weight.data, scale * norm.bias.data + shift
+    stretch, ffn = np.linalg.cholesky(metric), block.ffn  # ‖e stretch‖² = e metric eᵀ
+    w_in, w_out, ffn.bias.data = fit_forest(x, y @ stretch, weight, ffn.trees, ffn.depth)
+    ffn.w_in.data, ffn.w_out.data = w_in / scale, w_out @ np.linalg.inv(stretch)
+    return scale, shift

@@ -104,13 +104,15 @@ class UltraFastBERT(nn.Module):
         where = self.positions[:T] if c.classic else self.position_scale * sinusoids(T, c.width)
         return self.drop(self.embedding_norm(x + where))
 
-    def encode(self, ids: Any, mask: Any = None) -> Tensor:
-        """(B, T, width). The mask is 1 at real tokens: by default, at all ids but padding's."""
+    def states(self, ids: Any, mask: Any = None) -> list[Tensor]:
+        """(B, T, width) after each layer. The mask is 0 at padding: by default, at its id."""
         x, padding = self.embed(ids), self.config.padding if mask is None else 0
         mask = to_device(ids if mask is None else mask, x.device) != padding
-        for layer in self.layers:
-            x = layer(x, mask)
-        return x if self.config.classic else self.final_norm(x)
+        early = [x := layer(x, mask) for layer in self.layers][:-1]
+        return [*early, x if self.config.classic else self.final_norm(x)]
+
+    def encode(self, ids: Any, mask: Any = None) -> Tensor:
+        return self.states(ids, mask)[-1]
 
     def predict(self, states: Tensor) -> Tensor:
         """Logits (..., vocab) for states from `encode`. The output matrix is the embedding."""

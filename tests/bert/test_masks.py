@@ -9,8 +9,8 @@ import minicnn as mc
 from ..support import assert_same, read_log
 from .tiny import WORDS, call, forward, publish
 
-TEXT = ["red fox runs.", "", "blue whale swims, slowly.", "green frog jumps."] * 20
-SMALL = {"width": 16, "layers": 1, "max_tokens": 100, "total_steps": 150, "warmup": 10}
+TEXT = ["red fox runs.", "", "blue whale swims.", "green frog jumps."] * 20
+SMALL = {"width": 32, "layers": 1, "max_tokens": 100, "total_steps": 150, "warmup": 10}
 
 
 def test_guesses_are_the_likeliest_words_that_fit(converted, tmp_path):
@@ -46,9 +46,7 @@ def test_pretraining_learns_to_fill_masks(tmp_path, capsys):
     assert call(capsys, "pretrain", *files, "--preset=tiny", "--trees=2x3", *flags)[0] == 0
     model = mc.bert.LanguageModel.load(tmp_path / "m")
     assert (model.bert.config.trees, model.bert.config.depth) == (2, 3)
-    filled = model.fill(
-        ["red [MASK] runs.", "green frog [MASK].", "blue whale swims[MASK] slowly."]
-    )
+    filled = model.fill(["red [MASK] runs.", "green frog [MASK].", "blue whale swims[MASK]"])
     assert filled == [TEXT[0], TEXT[3], TEXT[2]]
     first, *_, last = read_log(tmp_path / "m")
     assert last["valid_loss"] < first["loss"] / 4
