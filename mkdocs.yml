@@ -33,6 +33,7 @@ nav:
   - Using it:
       - checks.md
       - trees.md
+      - bert.md
       - training.md
       - commands.md
       - model-folder.md

@@ -84,3 +84,13 @@ def test_long_texts_are_cut_evenly_and_lose_nothing():
     assert rows.rows == [[-1, 1, 2, -2], [-1, 3, 4, -2], [-1, 5, 6, 7, -2], [-1, 9, -2]]
     assert (rows.texts.tolist(), rows.long) == ([0, 0, 0, 2], {0: 9})
     assert sorted(np.concatenate(rows.groups(8, 1, seed=[0]))) == [0, 1, 2, 3]
+
+
+def test_trees_follow_the_classifier_that_they_are_given(converted, tmp_path):
+    options = {"trees": (2, 2), "total_steps": 40, "max_steps": 0}
+    first = mc.bert.finetune(converted, TRAIN, VALID, tmp_path / "a", **options)
+    assert len(read_log(tmp_path / "a/dense")) == 40
+    second = mc.bert.finetune(tmp_path / "a/dense", TRAIN, VALID, tmp_path / "b", **options)
+    assert not (tmp_path / "b/dense").exists()
+    for one, other in zip(first.parameters(), second.parameters(), strict=True):
+        assert_close(one, other, 1e-6 if first.device == "gpu" else 0)
