@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import inspect
 import re
 from importlib.util import resolve_name
 from pathlib import Path
@@ -76,3 +77,9 @@ def test_the_math_has_no_tuning(part):
     assert sources and not re.findall(
         r"\bout=|pieces|parallel_map|aligned_|1 << \d", "".join(sources)
     )
+
+
+def test_the_readme_quotes_glu_conv_as_it_is():
+    readme = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
+    lines = re.search(r"```text\n(.*?)```", readme, re.DOTALL)[1].split("\n")
+    assert len(lines) > 8 and all(line in inspect.getsource(minicnn.ops.glu_conv) for line in lines)
