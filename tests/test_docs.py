@@ -18,6 +18,7 @@ from minicnn.course import LESSONS
 from minicnn.seq2seq import PRESETS
 from minicnn.text import datasets, read_lines
 
+from .bert.tiny import publish, reviews
 from .support import reference, section, write_toy_multi30k
 
 pytestmark = pytest.mark.cpu_only
@@ -28,7 +29,7 @@ PAGES = {
 }
 CHAPTERS = [name for name in PAGES if re.match("docs/math/(?!symbols|differences)", name)]
 COMMAND = r"^(?:echo (.*) \| )?minicnn (.*?)(?: > (\S+))?(?: +#.*)?$"
-TRAINS = "train", "demo"
+TRAINS = "train", "demo", "pretrain", "finetune"
 
 
 def steps(page):
@@ -98,8 +99,26 @@ def test_code_blocks(page, tmp_path, monkeypatch):
             run_command(*code)
 
 
+def test_berts_commands(tmp_path, monkeypatch):
+    """A tiny model lies in a folder with the published one's name, so nothing is downloaded."""
+    pytest.importorskip("tokenizers")
+    monkeypatch.chdir(tmp_path)
+    block = re.search(r"^minicnn convert bert.*?```", PAGES["docs/bert.md"], re.S | re.M)[0]
+    convert, *others = re.findall(COMMAND, block, re.M)
+    name = Path(re.match(r"convert bert (\S+)", convert[1])[1])
+    name.parent.mkdir()
+    publish(name, "distilbert")
+    for file in "train.tsv", "dev.tsv":
+        Path(file).write_text("".join(f"{text}\t{label}\n" for text, label in reviews(16)))
+    for file in "reviews.txt", "a.txt", "b.txt":
+        Path(file).write_text("".join(f"{text}\n" for text, _ in reviews(16)))
+    for command in convert, *others:
+        run_command(*command)
+    assert {"fill-mask", "finetune", "classify", "pretrain"} <= {x[1].split()[0] for x in others}
+
+
 def test_the_pages_that_teach_have_code_that_runs():
-    guides = "index", "checks", "trees", "training", "commands"
+    guides = "index", "checks", "trees", "training", "commands", "bert"
     assert {"README.md", *CHAPTERS, *(f"docs/{name}.md" for name in guides)} <= set(WITH_CODE)
 
 
@@ -114,7 +133,8 @@ def test_links_lead_somewhere():
         assert path.exists()
         if anchor:
             headings = re.findall("^#+ (.*)", path.read_text(encoding="utf-8").lower(), re.M)
-            assert anchor in [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in headings]
+            anchors = [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in headings]
+            assert anchor in anchors, path
         if name:  # the site shows this definition in the link's place
             assert re.search(rf"^(def|class) {name}\b", path.read_text(encoding="utf-8"), re.M)
 
