@@ -13,7 +13,9 @@ PARTS = "training", "decoding", "trees", "bert", "ops", "engine", "checks", "ran
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; or gpu")
+    parser.add_argument(
+        "parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; gpu; calls"
+    )
     parser.add_argument("--quick", action="store_true", help="only the main workloads")
     parser.add_argument("--multi30k", type=Path, help="the folder that holds Multi30k's tok/")
     parser.add_argument(

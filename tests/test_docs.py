@@ -13,6 +13,7 @@ from unittest import mock
 import pytest
 from safetensors.numpy import save_file
 
+from minicnn.accel import without_numba
 from minicnn.cli import main
 from minicnn.course import LESSONS
 from minicnn.seq2seq import PRESETS
@@ -62,6 +63,8 @@ def run_command(piped, line, redirected):
     with (
         Path("piped").open() as stdin,
         mock.patch("sys.stdin", stdin),
+        # `check` would compile every kernel, as its own test in tests/cli does.
+        without_numba() if words == ["check"] else contextlib.nullcontext(),
         contextlib.redirect_stdout(io.StringIO()) as out,
         pytest.raises(SystemExit) as end,
     ):

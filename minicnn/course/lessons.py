@@ -218,7 +218,7 @@ report = mc.check_padding(layer, z, mask.sum(1))"""
 
 LESSONS |= {
     "bug-attention": planted(
-        "attention", "Find the bug: a gradient of the wrong size", "SQRT_HALF * ds", "ds"
+        "attention", "Find the bug: a gradient of the wrong size", "SQRT_HALF * dq", "dq"
     ),
     "bug-convolution": planted(
         "convolution", "Find the bug: a gradient that is right in places", "] += ", "] = "

@@ -52,7 +52,8 @@ def conv_attention(
     def backward(g: Array) -> tuple[Array, Array, Array, Array, None]:
         da, dv = root_m * (g @ v.mT), (root_m * a).mT @ g
         (ds,) = softmax_backward(da)
-        dd, dz = (SQRT_HALF * ds) @ z, ds.mT @ q
+        dq, dz = ds @ z, ds.mT @ q
+        dd = SQRT_HALF * dq
         return dd, dd, dz, dv, None
 
     return c, backward, a

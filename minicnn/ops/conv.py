@@ -44,9 +44,9 @@ def masked(xp: ArrayModule, x: Array, real: Array) -> Array:
 def glu_conv(
     xp: ArrayModule, x: Floats, w: Floats, b: Floats = None, mask: Mask = None, *, dilation: int = 1
 ) -> OpResult:
-    """Centred convolution and gate (Gehring et al. 2017, section 3.2): (B, T, C) → (B, T, O/2).
+    """Centred convolution and gate (Gehring et al. 2017, section 3.2): O channels become O/2.
 
-    Take x as zero outside the sentence, which includes wherever mask (B, T) is False. With
+    Take x as zero outside the sentence, which includes wherever mask (batch, T) is False. With
     r = ⌊(k − 1)/2⌋, so that an even kernel sees one more position on the right,
 
         u[t] = b + Σ_j x[t + j − r] w[j]        [A B] = u        y = A σ(B)
