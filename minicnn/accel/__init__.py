@@ -7,6 +7,7 @@ from . import (
     elementwise,
     forests,
     fusion,
+    long_products,
     packing,
     ranking,
     replay,

@@ -9,9 +9,9 @@ import numpy as np
 
 from ..backend import Array, ArrayModule, parallel_map, thread_count
 from ..backend.memory import aligned_empty
-from ..backend.twins import elementwise, twin
+from ..backend.twins import elementwise
 from . import loops_numpy
-from .switches import numba_module, worth_compiling
+from .switches import numba_module, numba_twin, worth_compiling
 
 Formula = Callable[..., Any]
 FLOAT32 = np.dtype(np.float32)
@@ -32,13 +32,13 @@ class Layout(NamedTuple):
 
 def layout(operands: Sequence[Any]) -> Layout | None:
     """None unless all floats are float32, and three axes can express the broadcasting."""
-    return _layout(*[None if type(x) is float else (x.shape, x.dtype.char) for x in operands])
+    return _layout(*[None if type(x) is float else (x.shape, x.dtype) for x in operands])
 
 
 @functools.lru_cache(4096)
 def _layout(*forms: Any) -> Layout | None:
     shapes, types = zip(*filter(None, forms))
-    if set(types) - {"?"} != {"f"}:
+    if set(types) - {np.dtype(bool)} != {FLOAT32}:
         return None
     shape = np.broadcast_shapes(*shapes)
 
@@ -111,7 +111,7 @@ def is_large(formula: Formula, x: Array, *_: Any) -> bool:
     return x.dtype is FLOAT32 and (x.size >= IN_PLACE or worth_compiling(x.size))
 
 
-@twin(of=elementwise, device="cpu", when=is_large)
+@numba_twin(of=elementwise, when=is_large)
 def elementwise_in_one_pass(xp: ArrayModule, formula: Formula, *operands: Any) -> Any:
     if not (plan := layout(operands)) or not plan.size:
         return formula(xp, *operands)

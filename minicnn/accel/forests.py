@@ -13,7 +13,7 @@ from ..backend.memory import aligned_empty
 from ..backend.twins import twin
 from ..ops.tree import route
 from .elementwise import spans
-from .switches import cupy_module, has_numba, numba_module
+from .switches import cupy_module, has_numba, numba_module, numba_twin
 
 THREADED_WORK = 1 << 22  # multiplications; below this, waking a thread costs more than it saves
 LONG_SUM = 1 << 14  # tokens that float32 may add up one by one
@@ -124,7 +124,7 @@ def share(loop: Callable[..., None], count: int, work: int, *arguments: Any) -> 
         parallel_map(lambda span: loop(*span, *arguments), spans(count))
 
 
-@twin(of=route, device="cpu", when=compiles)
+@numba_twin(of=route, when=compiles)
 def route_compiled(xp: ArrayModule, x: Array, w: Array, bias: Array, K: int, D: int) -> Any:
     found = np.empty((len(x), K * D), INDEX), np.empty((len(x), K * D), x.dtype)
     loop = numba_module("rows").route
@@ -132,14 +132,14 @@ def route_compiled(xp: ArrayModule, x: Array, w: Array, bias: Array, K: int, D: 
     return found
 
 
-@twin(of=gather_dot, device="cpu", when=compiles)
+@numba_twin(of=gather_dot, when=compiles)
 def dot_compiled(xp: ArrayModule, x: Array, table: Array, ids: Array) -> Array:
     out, loop = np.empty(ids.shape, x.dtype), numba_module("rows").gather_dot
     share(loop, len(x), x.size * ids.shape[1], whole(x), whole(table), ids, out)
     return out
 
 
-@twin(of=gather_sum, device="cpu", when=compiles)
+@numba_twin(of=gather_sum, when=compiles)
 def sum_compiled(xp: ArrayModule, weights: Array, table: Array, ids: Array) -> Array:
     out, loop = (
         aligned_empty((len(ids), table.shape[1]), table.dtype),
@@ -149,7 +149,7 @@ def sum_compiled(xp: ArrayModule, weights: Array, table: Array, ids: Array) -> A
     return out
 
 
-@twin(of=scatter_sum, device="cpu", when=lambda w, x, *_: x.size >= 1 << 11 and compiles(x))
+@numba_twin(of=scatter_sum, when=lambda w, x, *_: x.size >= 1 << 11 and compiles(x))
 def scatter_compiled(xp: ArrayModule, weights: Array, x: Array, ids: Array, rows: int) -> Array:
     out, loop = aligned_empty((rows, x.shape[1]), x.dtype), numba_module("rows").scatter_sum
     ends = [rows]

@@ -14,6 +14,9 @@ from numba.extending import intrinsic
 
 from .tracing import trace
 
+if numba.config.DISABLE_JIT:
+    raise ImportError("NUMBA_DISABLE_JIT is set")
+
 OPTIONS: dict[str, Any] = {
     "cache": True,
     "nogil": True,
@@ -127,7 +130,7 @@ def compiled(formula: Callable[..., Any], kinds: tuple[Any, ...], mode: str) -> 
     exec(compile(LOOP.format(name=name, **parts), __file__, "exec"), names)
     result = types.Array(float32 if mode == "elements" else types.float64, 3, "A")
     operands = [
-        types.Array(numba.from_dtype(np.dtype(kind[0])), 3, "A", readonly=True) if kind else float32
+        types.Array(numba.from_dtype(kind[0]), 3, "A", readonly=True) if kind else float32
         for kind in kinds
     ]
     signature = (*[types.intp] * 4, *[result] * len(outputs), *operands)

@@ -6,15 +6,18 @@ writes fixed places in memory. Those belong to this module: what it returns is a
 
 import contextlib
 import copy
+import inspect
 import logging
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import is_dataclass
 from typing import Any
 
 import numpy as np
 
 from ..autograd import Tensor, is_recording, watchers
-from ..backend import Array, ArrayModule, cupy, generator, is_array, setting
+from ..backend import Array, ArrayModule, cupy, generator, setting
 from ..backend.random import draw_keys, drawing_from
 from ..backend.rehearsal import rehearsal
 from ..backend.twins import plain, twin
@@ -25,7 +28,7 @@ from .packing import are_alike, pack, unpack
 MAX_GRAPHS = 256  # for each model; the least recently used one makes room
 MAX_KEYS = 512  # dropout masks in a step
 MEMORY_SHARE = 0.3  # of the GPU's; no graph is added once they hold more
-SIMPLE = bool, int, float, str, type(None)
+SIMPLE = int, float, str, type(None), np.generic
 
 
 class Graph:
@@ -77,6 +80,8 @@ class Stage:
 
         def lasting(size: int) -> Any:
             """A pool that runs short frees its idle blocks, which older graphs still use."""
+            if not _fits(blocks, size):
+                raise MemoryError("the graphs have used up their share of the GPU")
             blocks.append(xp.cuda.MemoryPointer(xp.cuda.Memory(size), 0))
             return blocks[-1]
 
@@ -85,7 +90,7 @@ class Stage:
     def has_room(self, key: Any) -> bool:
         """When full, only a shape that comes twice running takes the place of another."""
         repeated, self.last_miss = key == self.last_miss, key
-        if sum(x.mem.size for x in self.blocks) > MEMORY_SHARE * cupy().cuda.Device().mem_info[1]:
+        if not _fits(self.blocks, 0):
             return False
         if len(self.graphs) >= MAX_GRAPHS and repeated:
             del self.graphs[next(iter(self.graphs))]
@@ -110,6 +115,7 @@ class Stage:
     def record(self, arrays: Sequence[Array], run: Callable[[list[Array]], list[Array]]) -> Graph:
         graph, state = Graph(arrays), generator().bit_generator.state
         with self.capturing(graph):
+            graph.inputs = [x.astype(y.dtype, copy=False) for x, y in zip(graph.inputs, arrays)]
             results = run(graph.inputs)
             for place, x in zip([self.loss, *unpack(self.gradients, self.shapes)], results):
                 if x is not None:
@@ -130,10 +136,8 @@ _stages: weakref.WeakKeyDictionary[Module, Stage] = weakref.WeakKeyDictionary()
 
 
 def may_replay(model: Module, parameters: list[Tensor], loss: Any, *job: Any) -> bool:
-    arrays, settings, _ = job
-    are_ids = all(type(x) is np.ndarray and x.dtype.kind == "i" for x in arrays)
-    are_simple = all(isinstance(x, SIMPLE) for x in settings.values())
-    return are_ids and are_simple and bool(arrays) and is_recording() and not watchers()
+    are_ids = [type(x) is np.ndarray and x.dtype.kind in "biu" for x in job[0]]
+    return bool(are_ids) and all(are_ids) and is_recording() and not watchers()
 
 
 @twin(of=differentiate, device="gpu", when=may_replay)
@@ -145,16 +149,19 @@ def differentiate_by_replay(
 
     (arrays, settings, count), found = job, [x for _, x, *_ in members(model, set())]
     weights = list(dict.fromkeys([*parameters, *(x for x in found if isinstance(x, Tensor))]))
-    if any(map(is_array, found)) or not are_alike([x.data for x in weights]):
+    try:  # a graph holds the shapes and every setting, such as a dropout rate, as constants
+        modules = tuple((type(x), _frozen(vars(x))) for x in found if isinstance(x, Module))
+        key = loss, _frozen(settings), tuple((x.shape, x.dtype) for x in arrays), modules
+        hash(key)
+    except TypeError:
+        return eagerly(arrays, count)
+    if not are_alike([x.data for x in weights]):
         return eagerly(arrays, count)
     stage = _stages.get(model)
     cast = [*map(id, weights), len(parameters), weights[0].dtype]
     if not stage or cast != [*map(id, stage.weights), len(stage.parameters), stage.dtype]:
         stage = _stages[model] = Stage(weights, parameters)
 
-    # A graph holds the shapes and every setting, such as a layer's dropout rate, as constants.
-    modules = tuple((type(x), _simple_values(vars(x))) for x in found if isinstance(x, Module))
-    key = loss, _simple_values(settings), tuple(x.shape for x in arrays), modules
     if key in stage.graphs:
         graph = stage.graphs[key] = stage.graphs.pop(key)
         return stage.replay(graph, arrays, count) if graph else eagerly(arrays, count)
@@ -170,12 +177,29 @@ def differentiate_by_replay(
                     raise ValueError("its results differ")
             stage.graphs[key] = graph
         except Exception as error:
+            if not any(stage.graphs.values()):
+                stage.pool.free_all_blocks()
+                stage.blocks.clear()
             logging.getLogger("minicnn").debug(f"this step cannot be replayed: {error!r}")
     return expected
 
 
-def _simple_values(attributes: dict[str, Any]) -> tuple[Any, ...]:
-    return tuple(item for item in attributes.items() if isinstance(item[1], SIMPLE))
+def _fits(blocks: list[Any], more: int) -> bool:
+    return sum(x.mem.size for x in blocks) + more <= MEMORY_SHARE * cupy().cuda.Device().mem_info[1]
+
+
+def _frozen(x: Any) -> Any:
+    """A key for a setting's value. Modules and tensors are keyed elsewhere."""
+    if isinstance(x, (Module, Tensor)):
+        return id(x)
+    if isinstance(x, (dict, list, tuple, deque)):
+        return tuple(
+            (key, _frozen(y)) for key, y in (x.items() if isinstance(x, dict) else enumerate(x))
+        )
+    is_fixed = is_dataclass(x) and isinstance(x, Hashable) or inspect.isroutine(x)
+    if is_fixed or isinstance(x, SIMPLE):
+        return x
+    raise TypeError(f"a {type(x).__name__} could change unnoticed")
 
 
 def _agree(replayed: list[Array], expected: list[Array]) -> bool:

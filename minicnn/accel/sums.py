@@ -21,7 +21,7 @@ from ..backend.sums import product
 from ..backend.twins import plain, twin
 from . import loops_numpy
 from .elementwise import FLOAT32, PIECE, Formula, in_pieces, layout, run_loop
-from .switches import worth_compiling
+from .switches import numba_twin, worth_compiling
 
 SHORT = 1 << 11  # terms, which float32 adds up well enough in any order
 ONES = np.ones(SHORT, np.float32)
@@ -69,7 +69,7 @@ def is_large(axis: Axis, terms: Formula, *operands: Any) -> bool:
     return x.size >= SHORT and bool(direction(axis, x.ndim) and layout(operands))
 
 
-@twin(of=sum_over, device="cpu", when=is_large)
+@numba_twin(of=sum_over, when=is_large)
 def sum_in_one_pass(xp: ArrayModule, axis: Axis, terms: Formula, *operands: Any) -> Array:
     plan, mode = layout(operands), direction(axis, operands[0].ndim)
     assert plan and mode

@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import logging
 import math
+import pickle
 from contextvars import ContextVar
 from typing import Any
 
@@ -14,6 +15,7 @@ from ..backend import setting, twins
 # never depends on what ran before, or a resumed run would round differently from an unbroken one.
 _least_compiled: ContextVar[float] = ContextVar("least_compiled", default=1 << 17)
 _numba_allowed = ContextVar("numba_allowed", default=True)
+_failures: list[str] = []
 
 
 def disabled() -> Any:
@@ -41,20 +43,41 @@ def worth_compiling(size: int) -> bool:
 
 
 def has_numba() -> bool:
-    return _numba_allowed.get() and _numba_works()
+    return _numba_allowed.get() and _numba_imports() and not _failures
 
 
 @functools.cache
-def _numba_works() -> bool:
+def _numba_imports() -> bool:
     if not importlib.util.find_spec("numba"):
         return False
     try:
         numba_module("loops")
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0]
-        logging.getLogger("minicnn").warning(f"going on without Numba, which fails: {cause}")
-        return False
+        _give_up(error)
     return True
+
+
+def _give_up(error: Exception) -> None:
+    _failures.append(str(error).strip().partition("\n")[0])
+    if len(_failures) == 1:
+        logging.getLogger("minicnn").warning(f"going on without Numba, which fails: {_failures[0]}")
+
+
+def numba_twin(of: Any, when: Any) -> Any:
+    """A twin that may compile. If Numba's cache is damaged or its disk full, another one runs."""
+
+    def register(fast: Any) -> Any:
+        @functools.wraps(fast)
+        def guarded(*arguments: Any) -> Any:
+            try:
+                return fast(*arguments)
+            except (OSError, EOFError, pickle.UnpicklingError) as error:
+                _give_up(error)
+                return of(*arguments)
+
+        return twins.twin(of, "cpu", when)(guarded)
+
+    return register
 
 
 @functools.cache

@@ -33,8 +33,7 @@ class Tensor(WithOps):  # type: ignore[misc]
     ) -> None:
         refuse_tensors(data)
         array = data.data if isinstance(data, Tensor) else backend.as_array(data)
-        dtype = np.dtype(dtype or (np.float32 if array.dtype == np.float16 else array.dtype))
-        backend.check_numbers(array.dtype if array.dtype.kind == "c" else dtype)
+        dtype = backend.held_dtype(array.dtype, dtype)
         if requires_grad and dtype.kind not in "fc":
             raise TypeError(f"a tensor must hold floats to have a gradient, not {dtype}")
         device = device or ("gpu" if backend.device_of(array) == "gpu" else None)
@@ -94,8 +93,9 @@ class Tensor(WithOps):  # type: ignore[misc]
         """The same values, through which no gradient flows."""
         return Tensor.wrap(self._data)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
-        return Tensor(self, self.requires_grad, device=self.device)
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copies and pickles are leaves, and as read-only as the original."""
+        return Tensor, (self._data, self.requires_grad, None, self.device)
 
     def __len__(self) -> int:
         return len(self._data)

@@ -19,7 +19,7 @@ from .arrays import (
 )
 from .context import setting
 from .memory import check_memory, keep_freed_memory, own_copy
-from .operands import Floats, Mask, Numbers, check_numbers, complex_step, unify
+from .operands import Floats, Mask, Numbers, complex_step, held_dtype, unify
 from .random import generator, keep_mask, portable_masks, seed, seeded
 from .rows import gather_dot, gather_sum, scatter_sum
 from .special import log_sum_exp, normal_cdf

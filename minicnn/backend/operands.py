@@ -3,7 +3,7 @@
 An input's annotation says what becomes of integers and booleans in it:
 
     Floats     they become floats: of the other inputs' precision, or else float64
-    Numbers    the same if any input holds floats; otherwise they stay as they are
+    Numbers    the same if any input holds floats; otherwise integers become int64, lest they wrap
     Mask       everything becomes a boolean
     any other  they stay as they are, as ids must
 """
@@ -42,11 +42,16 @@ def complex_step() -> Any:
     return setting(_complex, True)
 
 
-def check_numbers(dtype: Any) -> None:
-    if dtype.kind not in "biufc":
-        raise TypeError(f"a tensor must hold numbers, not {dtype}")
-    if dtype.kind == "c" and not _complex.get():  # abs, relu and max read the real part alone
+def held_dtype(found: Any, asked: Any = None) -> Any:
+    """The dtype in which a tensor holds such an array: in native byte order, and never float16."""
+    dtype = np.dtype(asked or (np.float32 if found.char == "e" else found))
+    if dtype.kind not in "biufc" or dtype.char == "e":
+        raise TypeError(f"a tensor holds booleans, integers, float32 or float64, not {dtype}")
+    if (
+        "c" in (found.kind, dtype.kind) and not _complex.get()
+    ):  # abs and max read the real part alone
         raise TypeError("complex numbers serve only the complex step: see backend.complex_step")
+    return np.dtype(dtype.char)
 
 
 def unify(
@@ -75,8 +80,8 @@ def _convert(
     for i, (x, array, kind) in enumerate(zip(inputs, held, kinds)):
         if x is not None:
             if array is None:
-                array = arrays[i] = as_array(x)
-                check_numbers(array.dtype)
+                array = as_array(x)
+                array = arrays[i] = array.astype(held_dtype(array.dtype), copy=False)
             if (device := device_of(array)) == "gpu" or held[i] is not None:
                 devices.add(device)
             if array.dtype.kind in "fc" and kind is not Mask:
@@ -87,18 +92,19 @@ def _convert(
     precision = _precision(*floats) if floats else np.dtype(float) if Floats in kinds else None
     for i, (array, kind) in enumerate(zip(arrays, kinds)):
         if array is not None:
-            follows = kind is Floats or kind is Numbers or array.dtype.kind in "fc"
-            dtype = (
-                bool
-                if kind is Mask
-                else precision
-                if follows and precision is not None
-                else array.dtype
-            )
+            dtype = _converted(array.dtype, kind, precision)
             if held[i] is None or dtype is not array.dtype:
                 own = array.astype(dtype, copy=copy and device_of(array) == device).view()
                 arrays[i] = freeze(to_device(own, device))
     return np if device == "cpu" else cupy(), arrays, precision
+
+
+def _converted(dtype: Any, kind: Any, precision: Any) -> Any:
+    if kind is Mask:
+        return bool
+    if precision is not None and (kind is Floats or kind is Numbers or dtype.kind in "fc"):
+        return precision
+    return np.int64 if kind is Numbers and dtype.kind in "iu" and dtype.itemsize < 8 else dtype
 
 
 @functools.lru_cache(256)

@@ -43,6 +43,10 @@ def itself(xp: ArrayModule, x: Array) -> Array:
     return x
 
 
+def difference(xp: ArrayModule, a: Array, b: Array) -> Array:
+    return a - b
+
+
 def product(xp: ArrayModule, a: Array, b: Array) -> Array:
     return a * b
 

@@ -18,7 +18,7 @@ class Linear(Module):
     def __init__(
         self, inputs: int, outputs: int, bias: bool = True, variance: float | None = None
     ) -> None:
-        self.weight = init.normal((outputs, inputs), variance or 1 / inputs)
+        self.weight = init.normal((outputs, inputs), 1 / inputs if variance is None else variance)
         self.bias = init.constant((outputs,), 0) if bias else None
 
     def forward(self, x: Any) -> Tensor:

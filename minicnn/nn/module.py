@@ -1,10 +1,11 @@
 """Module: an object whose attributes hold parameters and other modules."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 from ..autograd import Tensor, grad
-from ..backend import Array, ArrayModule, device_of, is_array, to_device, tunable
+from ..backend import Array, ArrayModule, device_of, held_dtype, is_array, to_device, tunable
 
 
 class Module:
@@ -52,7 +53,7 @@ class Module:
         for p in self.parameters():
             array = to_device(p.data, device or p.device)
             if dtype is not None and array.dtype.kind == "f":
-                array = array.astype(dtype, copy=False)
+                array = array.astype(held_dtype(array.dtype, dtype), copy=False)
             p.adopt(array)
             p.grad = None
         return self
@@ -74,14 +75,14 @@ class Module:
             if weights[name].shape != (shape := own[name][0].shape):
                 raise ValueError(f"{name} has shape {weights[name].shape}, not {shape}")
         for name, (x, holder, key) in own.items():
-            device = device_of(x) if is_array(x) else x.device
-            new = Tensor(weights[name], dtype=None if keep_dtype else x.dtype, device=device).data
-            if not is_array(x):
-                x.adopt(new)
-            elif isinstance(holder, tuple):
-                x[...] = new
+            if isinstance(x, Tensor):
+                x.adopt(
+                    Tensor(weights[name], False, None if keep_dtype else x.dtype, x.device).data
+                )
+            elif getattr(x.flags, "writeable", True):
+                x[...] = to_device(weights[name], device_of(x))
             else:
-                holder[key] = new.copy()
+                holder[key] = weights[name].astype(x.dtype)
         return self
 
     def __repr__(self) -> str:
@@ -107,8 +108,10 @@ def members(x: Any, seen: set[int], name: str = "", *place: Any) -> Iterator[tup
     is_numbers = is_array(x) and x.dtype.kind in "biuf"
     if isinstance(x, Module) or is_numbers or (isinstance(x, Tensor) and x.node is None):
         yield name, x, *place
+    if isinstance(x, (set, frozenset)) and any(isinstance(y, (Module, Tensor)) for y in x):
+        raise TypeError(f"{name} is a set, whose members have no names to be saved by: use a list")
     holder = vars(x) if isinstance(x, Module) else x
-    if isinstance(holder, (dict, list, tuple)):
+    if isinstance(holder, (dict, list, tuple, deque)):
         for key, item in holder.items() if isinstance(holder, dict) else enumerate(holder):
             yield from members(item, seen, f"{name}.{key}" if name else str(key), holder, key)
 

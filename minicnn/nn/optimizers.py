@@ -31,8 +31,9 @@ class Optimizer:
         self.parameters = list(dict.fromkeys(parameters))
         self.lr, self.clip_norm, self.weight_decay, self.steps = lr, clip_norm, weight_decay, 0
         self.updates = dict.fromkeys(self.parameters, 0)  # the steps in which each had a gradient
-        zeros = {p: array_module(p.data).zeros(p.shape, p.dtype) for p in self.parameters}
-        self.buffers = {p: [zeros[p]] * self.buffer_count for p in self.parameters}
+        self.buffers = {p: [np.zeros(p.shape, p.dtype)] * self.buffer_count for p in self.updates}
+        if hasattr(self, "update"):
+            raise TypeError("an optimiser's `update` is never called: define `rule` in its place")
 
     def zero_grad(self) -> None:
         for parameter in self.parameters:
@@ -52,12 +53,13 @@ class Optimizer:
         moving = [p for p in self.parameters if p.grad is not None]
         for p in moving:
             self.updates[p] += 1
+            self.buffers[p] = [to_device(x, p.device) for x in self.buffers[p]]
             p.grad = p.grad.astype(float) if scale * norm > HUGE else p.grad
         move_all(array_module(self.parameters[0].data), self, moving, scale)
 
     def move(self, p: Tensor, scale: float) -> None:
         theta, *self.buffers[p] = self.rule(p, p.data, p.grad, scale, *self.buffers[p])
-        p.adopt(theta.astype(p.dtype, copy=False))
+        p.adopt(array_module(theta).asarray(theta, p.dtype))
 
     def rule(self, p: Tensor, theta: Array, g: Array, scale: float, *buffers: Array) -> Arrays:
         """The next values of p and of its buffers, given the clipped gradient `scale * g`."""
@@ -82,8 +84,7 @@ class Optimizer:
         counts = state.get("updates", [steps] * len(self.parameters))
         self.steps, self.updates = steps, dict(zip(self.parameters, map(int, counts), strict=True))
         for p in self.parameters:
-            rows = state[names[p]].reshape(self.buffer_count, *p.shape)
-            self.buffers[p] = [to_device(row, p.device) for row in rows]
+            self.buffers[p] = list(state[names[p]].reshape(self.buffer_count, *p.shape))
 
 
 @tunable

@@ -97,9 +97,9 @@ def log_softmax(xp: ArrayModule, x: Floats, *, axis: int = -1) -> OpResult:
 def logsumexp(xp: ArrayModule, x: Floats, *, axis: Axis = None, keepdims: bool = False) -> OpResult:
     """y = ln Σ e^x, a smooth maximum. Its slope along x_i is softmax(x)_i."""
     top, rest = log_sum_exp(xp, x, axis)
-    y = xp.where(xp.isinf(top), top, top + rest)
-    y = y if keepdims else y.squeeze(axis)
-    return y, lambda g: (g.reshape(top.shape) * probability(xp, x, top, rest),)
+    y = xp.where(xp.isinf(top), top, top + rest).squeeze(() if keepdims else axis)
+    slope = xp.where(x == -xp.inf, 0, probability(xp, x, top, rest))
+    return y, lambda g: (g.reshape(top.shape) * slope,)
 
 
 @kernel

@@ -78,7 +78,7 @@ def self_attention(
     """
     if u.ndim != 3 or u.shape[2] % (3 * heads) or mask.shape != u.shape[:2]:
         raise ValueError(f"{heads} heads need u (B, T, 3H), mask (B, T): {u.shape}, {mask.shape}")
-    (B, T), d = mask.shape, u.shape[2] // (3 * heads)
+    (B, T), d = mask.shape, u.shape[2] // (3 * int(heads))
     q, k, v = u.reshape(B, T, heads, 3, d).transpose(3, 0, 2, 1, 4)
     real = mask[:, None, None, :]
     a, softmax_backward = weights(xp, (q @ k.mT) * d**-0.5, real)
@@ -91,7 +91,7 @@ def self_attention(
     def backward(g: Array) -> tuple[Array, None, None]:
         g = g.reshape(B, T, heads, d).swapaxes(1, 2)
         (ds,) = softmax_backward(drop(g @ v.mT))
-        ds = ds * (real.astype(u.dtype) * d**-0.5)
+        ds = ds * (real.astype(u.dtype) * d**-0.5)  # a is not 0 where all keys are hidden
         du = xp.stack([ds @ k, ds.mT @ q, kept.mT @ g])
         return du.transpose(1, 3, 2, 0, 4).reshape(u.shape), None, None
 

@@ -45,7 +45,7 @@ def one_of(a: Array, b: Array, y: Array) -> OpResult:
     """Each element of y is a's or b's, and that one gets g. In a tie each gets half."""
 
     def backward(g: Array) -> tuple[Array, Array]:
-        share = ((a.real == y.real).astype(g.dtype) + (b.real != y.real)) / 2
+        share = ((a.real == y.real).astype(g.dtype) + (b.real != y.real)) / 2  # 1, ½ or 0
         return unbroadcast(g * share, a.shape), unbroadcast(g * (1 - share), b.shape)
 
     return y, backward

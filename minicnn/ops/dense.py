@@ -38,6 +38,7 @@ def lookup(xp: ArrayModule, table: Array, ids: Array) -> OpResult:
     """y[n] = table[ids[n]], so row i of dtable is the sum of g[n] over all n with ids[n] = i."""
 
     def backward(g: Array) -> tuple[Array, None]:
+        # Row −1 is the last row, in the gradient as in table[ids].
         ones, rows = xp.ones((ids.size, 1), g.dtype), ids.reshape(-1, 1).astype(int) % len(table)
         return scatter_sum(xp, ones, as_rows(g), rows, len(table)), None
 

@@ -4,11 +4,8 @@ from typing import Any
 
 from ..autograd import OpResult, Tensor, op
 from ..backend import Array, ArrayModule, Floats, as_array, check_ids, kernel, log_sum_exp, sum_over
+from ..backend.sums import difference
 from .dense import as_rows
-
-
-def difference(xp: ArrayModule, x: Array, top: Array) -> Array:
-    return x - top
 
 
 @kernel
@@ -25,7 +22,7 @@ def smoothed_cross_entropy(
     """At each scored position, the cross-entropy of p = softmax(x) against a target t.
 
     With ε = smoothing, t is 1 − ε at the right class y, and ε / (V − 1) at each of the others.
-    Since ln p = x − ln Σ e^x and Σ t = 1,
+    In the code t = share + extra [i = y]. Since ln p = x − ln Σ e^x and Σ t = 1,
 
         loss = −Σ t ln p = ln Σ e^x − Σ t x
         dx   = g (p − t).
@@ -36,7 +33,7 @@ def smoothed_cross_entropy(
     scored = xp.ones(y.shape, bool) if ignore is None else y != ignore
     at_y = xp.arange(len(x))[:, None], y * scored
     share = smoothing / max(V - 1, 1)
-    extra = 1 - V * share  # t is `share` everywhere, and this much more at y
+    extra = 1 - V * share
     top, rest = log_sum_exp(xp, x, -1)
     loss = rest - extra * (x[at_y] - top)
     if share:

@@ -43,7 +43,7 @@ def attach_operator(name: str, op: Callable[..., Tensor], with_number: Any = Non
 
 def comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Tensor, Any], Any]:
     """Comparisons have no gradient, so they give plain boolean arrays."""
-    return lambda x, other: compare(x.data, to_device(values(other), x.device))
+    return lambda x, y: compare(x.data, y if np.isscalar(y) else to_device(values(y), x.device))
 
 
 def values(x: Any) -> Any:

@@ -1,7 +1,8 @@
 """Normalisation."""
 
 from ..autograd import OpResult, op
-from ..backend import Array, ArrayModule, Floats, column_sums, dot_over, itself, kernel, sum_over
+from ..backend import Array, ArrayModule, Floats, column_sums, dot_over, kernel, sum_over
+from ..backend.sums import difference, itself
 
 
 @kernel
@@ -67,8 +68,8 @@ def layer_norm(
     if not x.shape[-1:] == weight.shape == bias.shape:
         raise ValueError(f"x {x.shape} needs a weight and a bias as wide as its last axis")
     H, tokens = x.shape[-1], tuple(range(x.ndim - 1))
-    mean = sum_over(xp, -1, itself, x) / H
-    r = 1 / xp.sqrt(sum_over(xp, -1, squared_distance, x, mean) / H + eps)
+    mean = x[..., :1] + sum_over(xp, -1, difference, x, x[..., :1]) / H  # exact for a constant x
+    r = 1 / xp.sqrt(sum_over(xp, -1, squared_distance, x, mean) / H + float(eps))
     y, n = standardised(xp, x, mean, r, weight, bias)
 
     def backward(g: Array) -> tuple[Array, Array, Array]:

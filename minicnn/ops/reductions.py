@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..autograd import OpResult, Tensor, op
+from ..autograd import OpResult, Tensor, op, raw
 from ..backend import Array, ArrayModule, Axis, Floats, Numbers, total, wide
 from .arithmetic import subtract
 
@@ -15,17 +15,19 @@ def sum(xp: ArrayModule, x: Numbers, *, axis: Axis = None, keepdims: bool = Fals
     return squeezed, lambda g: (xp.broadcast_to(g.reshape(y.shape), x.shape),)
 
 
-def mean(x: Any, axis: Axis = None, keepdims: bool = False) -> Tensor:
-    """The sum, divided by the number of its terms."""
-    y = sum(x, axis, keepdims)
-    return y / (x.size // (y.size or 1))
+@op
+def mean(xp: ArrayModule, x: Floats, *, axis: Axis = None, keepdims: bool = False) -> OpResult:
+    """The sum over the number n of its terms, so each of them gets g / n."""
+    y, sum_backward = raw(sum)(xp, x, axis=axis, keepdims=keepdims)
+    n = x.size // (y.size or 1)
+    return y / n, lambda g: sum_backward(g / (n or 1))
 
 
-def var(x: Floats, axis: Axis = None, keepdims: bool = False, ddof: int = 0) -> Tensor:
+def var(x: Any, axis: Axis = None, keepdims: bool = False, ddof: int = 0) -> Tensor:
     """Σ (x − mean)² / (n − ddof). As in NumPy, ddof=1 gives the unbiased estimate."""
     centred = subtract(x, mean(x, axis, keepdims=True))
-    y = sum(centred * centred, axis, keepdims)
-    return y / (x.size // (y.size or 1) - ddof)
+    squares = sum(centred * centred, axis, keepdims)
+    return squares / (centred.size // (squares.size or 1) - ddof)
 
 
 @op

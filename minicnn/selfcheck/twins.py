@@ -37,6 +37,10 @@ def twin_cases(d: Draw) -> dict[str, Work]:
         exact = (np.round(4 * array) / 16 for array in (x, w_in))  # rounding then turns no token
         cases[name] = functools.partial(ops.hard_tree, trees=K), *exact, w_out
     cases["few numbers"] = lambda x: ops.sigmoid(x) + ops.gelu(x), d(1600)
+    cases["long products"] = (
+        lambda x, w: x @ w + ops.linear(x, w[None])[:, 0] + ops.einsum("ij,j", x, w),
+        *(d(17_000 if on_cpu else 3, 2), d(2)),
+    )
     cases["many logits"] = ops.log_softmax, d(B * 12, 4000 if on_cpu else 9)
     cases["many lookups"] = ops.embedding, d(5, 2), d.ids(5, 17_000)
 

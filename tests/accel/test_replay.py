@@ -49,6 +49,28 @@ def test_replayed_steps_equal_eager_ones_whatever_changes_between_them(options):
     assert_close(losses, expected, atol=2e-5)
 
 
+def test_any_kind_of_setting_and_any_kind_of_id_is_followed():
+    def loss(model, ids, mask):
+        return (model.act(model.table(ids)) * model.scales[0] * mask[..., None]).sum()
+
+    def run():
+        with mc.seeded(0):
+            model, losses = mc.nn.Module(), []
+            model.table, model.act, model.scales = mc.nn.Embedding(9, 3), mc.ops.tanh, [1.0]
+        optimizer, ids = mc.nn.SGD(model.parameters()), batch(0).src.astype(np.int32)
+        for model.act, model.scales[0] in (mc.ops.tanh, 1.0), (mc.ops.exp, 1.0), (mc.ops.exp, 5.0):
+            for mask in ids > 5, ids < 7:
+                losses.append(
+                    mc.training.step.update(model, optimizer, [Batch(ids, mask)], loss, 8)
+                )
+        return model, losses
+
+    model, losses = run()
+    with mc.accel.disabled():
+        np.testing.assert_allclose(losses, run()[1], rtol=1e-4)
+    assert len(graphs(model)) == 3
+
+
 @pytest.mark.parametrize("make", [mc.nn.Adam, mc.nn.Nesterov])
 def test_a_warm_step_makes_few_calls_and_waits_once(make):
     model, _ = trainer(trees=(1, 3))

@@ -75,6 +75,19 @@ def test_a_broken_numba_costs_one_line_and_not_the_run(tmp_path):
 
 
 @pytest.mark.cpu_only
+def test_a_damaged_cache_costs_one_line_and_not_the_run(monkeypatch, caplog):
+    def damaged(*_):
+        raise EOFError("Ran out of input")
+
+    pytest.importorskip("numba")
+    monkeypatch.setattr(accel.switches, "_failures", [])
+    monkeypatch.setattr(accel.switches.numba_module("loops"), "compiled", damaged)
+    for _ in range(2):
+        assert_close(ops.gelu(np.full(1 << 18, 9, np.float32))[-1], 9)
+    assert len(caplog.records) == 1 and "without Numba" in caplog.text
+
+
+@pytest.mark.cpu_only
 def test_the_compiled_exponential_is_right_over_all_of_float32():
     pytest.importorskip("numba")
     x = np.r_[np.linspace(-110, 90, 400_001), -np.inf, np.inf, np.nan, -3e38].astype(np.float32)

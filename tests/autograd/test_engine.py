@@ -1,6 +1,7 @@
 import copy
 import gc
 import math
+import pickle
 import subprocess
 import sys
 import weakref
@@ -99,7 +100,13 @@ def test_an_unrecorded_op_does_not_alias_the_callers_array():
 @pytest.mark.cpu_only
 def test_arrays_in_a_graph_are_read_only():
     (x,) = leaves([1.0])
-    for array in x.numpy(), x.data, x.exp().numpy(), copy.deepcopy(x).data:
+    for array in (
+        x.numpy(),
+        x.data,
+        x.exp().numpy(),
+        copy.deepcopy(x).data,
+        pickle.loads(pickle.dumps(x)).data,
+    ):
         with pytest.raises(ValueError, match="read-only"):
             array[0] = 2
 

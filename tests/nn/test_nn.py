@@ -1,3 +1,5 @@
+import collections
+
 import numpy as np
 import pytest
 
@@ -171,3 +173,27 @@ def test_plain_arrays_on_a_module_are_saved_and_loaded():
     loaded.load_state_dict(state).mean += 2
     assert loaded.mean.tolist() == [5, 5] and loaded.steps[0].counts["seen"][0] == 3
     assert state["mean"].tolist() == [3, 3] and len(loaded.parameters()) == 2
+
+
+def test_modules_in_a_deque_are_found_and_in_a_set_refused():
+    model = nn.Module()
+    model.layers = collections.deque([nn.Linear(1, 1, variance=0.0)])
+    assert model.state_dict()["layers.0.weight"] == 0
+    model.layers = set(model.layers)
+    with pytest.raises(TypeError, match="layers is a set"):
+        model.state_dict()
+
+
+def test_an_optimiser_may_be_made_before_its_model_moves():
+    p = mc.tensor(1.0, requires_grad=True, device="cpu")
+    model = nn.Module()
+    model.p, optimizer = p, nn.Adam([p], lr=0.5)
+    model.to(mc.backend.default_device())
+    (p * 2).backward()
+    optimizer.step()
+    assert mc.backend.is_array(p.data) and p.item() == pytest.approx(0.5)
+
+
+def test_a_rule_under_another_name_is_not_ignored():
+    with pytest.raises(TypeError, match="rule"):
+        type("Mine", (nn.Adam,), {"update": print})(leaves(1.0))

@@ -56,6 +56,7 @@ def test_the_sigmoid_is_exact_far_into_its_tail(kernels):
     np.testing.assert_allclose(ops.sigmoid(x).numpy(), special.expit(x.astype(float)), rtol=4e-7)
 
 
+PRODUCTS = "einsum", "einsum's broadcast", "matrix and vector", "one output"
 LONG_SUMS = {  # of n rows of 0.1, given the rows and a parameter of two numbers
     "sum": lambda x, b: x.sum(0),
     "mean": lambda x, b: x.mean(0) * len(x),
@@ -68,6 +69,10 @@ LONG_SUMS = {  # of n rows of 0.1, given the rows and a parameter of two numbers
     "layer norm": lambda x, b: mc.grad(ops.layer_norm(x, np.ones(2), b), [b], x)[0],
     "index": lambda x, b: mc.grad(b[None][np.zeros(len(x), int)], [b], x)[0],
     "embedding": lambda x, b: mc.grad(ops.embedding(b[None], np.zeros(len(x), int)), [b], x)[0],
+    "einsum": lambda x, b: ops.einsum("ij->j", x),
+    "einsum's broadcast": lambda x, b: mc.grad(ops.einsum("ij,j->ij", x, b).sum(), [b])[0],
+    "matrix and vector": lambda x, b: mc.grad((x @ b).sum(), [b])[0],
+    "one output": lambda x, b: mc.grad(ops.linear(x, b[None]).sum(), [b])[0],
     "weight norm": lambda x, b: 0.1 / ops.weight_norm(x, b[None])[0] ** 2,
 }
 
@@ -78,8 +83,45 @@ LONG_SUMS = {  # of n rows of 0.1, given the rows and a parameter of two numbers
     "mode", [contextlib.nullcontext, mc.accel.without_numba, mc.accel.disabled]
 )
 def test_long_float32_sums_are_accurate(name, mode):
+    if mode is mc.accel.disabled and name in PRODUCTS:
+        pytest.skip("plain products are the BLAS's")
     x, b = leaves(np.full((500_000, 2), 0.1, np.float32), np.ones(2, np.float32))
     with mode():
         total = host(LONG_SUMS[name](x, b))
     assert total.dtype == np.float32  # term by term, they would be 0.4% off
     np.testing.assert_allclose(total, [50_000] * 2, rtol=2e-4 if name == "embedding" else 3e-5)
+
+
+def test_narrow_integers_do_not_wrap():
+    u = mc.tensor(np.uint8([200, 100]))
+    results = u @ u, u[1] - u[0], ops.einsum("i->", u), ops.pad(u, 1, -1)[0], (u + u)[0]
+    assert [x.item() for x in results] == [50_000, -100, 300, -1, 400]
+    assert ops.mean(np.full(10, 17 * 10**17)).item() == pytest.approx(1.7e18)
+
+
+@pytest.mark.parametrize("dtype", [">f4", "<f2"])
+def test_other_byte_orders_and_float16_become_float32(dtype):
+    x = np.zeros((2, 70_000), dtype)
+    for y in ops.softmax(x), mc.tensor(x).softmax():
+        assert y.dtype == np.float32
+        assert_close(y * 70_000, np.ones(x.shape), atol=1e-5)
+    for mistake in lambda: mc.tensor(x, dtype="f2"), lambda: mc.nn.Linear(1, 1).to(dtype="f2"):
+        with pytest.raises(TypeError, match="float16"):
+            mistake()
+
+
+@pytest.mark.parametrize("rows", [1, 300])
+def test_layer_norm_of_a_constant_is_its_bias(kernels, rows):
+    x = np.full((rows, 768), 123.456, np.float32)
+    assert_same(mc.nn.LayerNorm(768, np.float64(1e-12))(mc.tensor(x)), 0 * x)
+
+
+def test_a_python_number_is_compared_in_the_tensors_precision():
+    x = mc.tensor(np.float32([0.1, 0.2]))
+    assert host(x == 0.1).tolist() == [True, False] and (x.clip(None, 0.1) <= 0.1).all()
+
+
+@np.errstate(invalid="ignore")
+def test_an_impossible_row_gets_no_gradient_from_logsumexp():
+    (x,) = leaves([[-np.inf, -np.inf], [0, -np.inf]])
+    assert_same(mc.grad(x.logsumexp(1)[1], [x])[0], [[0, 0], [1, 0]])
