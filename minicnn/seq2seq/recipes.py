@@ -79,6 +79,12 @@ def shape(width: int, encoder_layers: int, decoder_layers: int, kernel: int = 3)
     return {"embed_dim": width} | sides
 
 
+def further(config: ConvS2SConfig) -> Recipe:
+    """For a model that is already trained. On a small corpus it is soon at its best."""
+    lr = 3e-4 * 256 / config.embed_dim
+    return Recipe(lr=lr, warmup=20, total_steps=1000, valid_every=25, dropout=config.dropout)
+
+
 PRESETS = {
     "iwslt": Recipe(),
     "tiny": Recipe(

@@ -8,12 +8,12 @@ from typing import Any
 from .. import training
 from ..backend import Array, ranks, seeded
 from ..models import ConvS2S
-from ..text import Batch, Columns, Corpus, File, Pair, read_pairs
+from ..text import Batch, Columns, Corpus, File, Pair, read_alike
 from ..training import Folder, Task
 from ..training.console import log
 from . import storage
 from .data import Dataset, learn_tokenizers
-from .recipes import PRESETS, Recipe
+from .recipes import PRESETS, Recipe, further
 from .step import inputs, mean_loss, summed_loss
 from .translator import Translator
 
@@ -33,23 +33,24 @@ def train(
     """Train a ConvS2S, keep it in the folder `out`, and return the best model so far.
 
     `train` and `valid` are each two files, one table, or a list of pairs. With `init`, the run
-    starts from that folder's model, and has its shape and tokenisers. `options` replace fields of
-    the preset (see `Recipe`), but for these:
+    starts from that folder's model, and has its shape and tokenisers, and a gentler schedule unless
+    a preset is named. `options` replace fields of the preset (see `Recipe`), but for these:
 
     - `max_steps`: end after exactly so many updates in all, and not with the schedule.
     - `save_every`: updates between checkpoints; 250 by default.
     - `resume`: go on from the folder's checkpoint, if any.
     - `overwrite`: replace the folder's model, once the run has ended.
     """
-    corpora = {"training": train, "validation": valid}
-    pairs = {name: read_pairs(corpus, encoding, columns) for name, corpus in corpora.items()}
+    pairs = read_alike({"training": train, "validation": valid}, encoding, columns)
     data: dict[str, Any] = {name: list(filter(all, listed)) for name, listed in pairs.items()}
-    origin = None if init is None else Folder(init, storage.KIND)
+    presets, origin = PRESETS, None if init is None else Folder(init, storage.KIND)
     if origin:
-        _check_shape(origin, options)
+        first = Translator(**storage.read(origin))
+        _check_shape(first, origin, options)
+        presets = PRESETS if preset else {"": further(first.model.config)}
         data["initial model's"] = sorted(origin.weights.items())
     task = functools.partial(Translation, pairs, origin)
-    training.train(task, storage.KIND, PRESETS, data, out, preset, device=device, **options)
+    training.train(task, storage.KIND, presets, data, out, preset, device=device, **options)
     return Translator.load(out, device)
 
 
@@ -91,9 +92,8 @@ class Translation(Task):
         return result
 
 
-def _check_shape(origin: Folder, options: dict[str, Any]) -> None:
+def _check_shape(translator: Translator, origin: Folder, options: dict[str, Any]) -> None:
     """The preset's shape yields to the initial model's, but one that was asked for must agree."""
-    translator = Translator(**storage.read(origin))
     config = translator.model.config
     fixed = vars(config) | vars(translator) | {"attention": config.attends}
     fixed |= {"tokenizer": translator.source.kind, "target_tokenizer": translator.target.kind}

@@ -23,9 +23,13 @@ NOT_TEXT: dict[bytes | tuple[bytes, ...], str] = {
 }
 
 
+def spaced(line: str) -> str:
+    return " ".join(line.replace("\ufeff", "").split())
+
+
 def clean(line: str) -> str:
     """One spelling for text that looks the same: composed accents, single spaces, no BOM."""
-    return " ".join(unicodedata.normalize("NFC", line.replace("\ufeff", "")).split())
+    return unicodedata.normalize("NFC", spaced(line))
 
 
 def read_blocks(path: File, encoding: str = "utf-8") -> Iterator[list[str]]:
@@ -34,6 +38,8 @@ def read_blocks(path: File, encoding: str = "utf-8") -> Iterator[list[str]]:
     Only a newline ends a line.
     """
     name, count, rest = "standard input" if path == "-" else path, 0, ""
+    if path == "-" and not sys.stdin:
+        raise ValueError("standard input is closed")
     with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
         start = file.peek(8)
         stream: Any = gzip.GzipFile(fileobj=file) if start[:1] == b"\x1f" else file

@@ -4,16 +4,16 @@ import json
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
-from unicodedata import normalize
 
-from .corpus import File, clean, read_lines
+from .corpus import File, clean, read_lines, spaced
 from .tables import JSON_SUFFIXES, Rows, read_rows, suffix, usual_width
 
 Pair: TypeAlias = tuple[str, str]
 Corpus: TypeAlias = File | Sequence[File] | Sequence[Pair]
 Columns: TypeAlias = str | Sequence[str | int] | None
+Headed: TypeAlias = tuple[list[Pair], list[str]]  # with the two headings, if there are any
 
 SOURCES, TARGETS = "source|src|input|text|sentence", "target|tgt|trg|output|label"
 HEADINGS = (
@@ -39,21 +39,30 @@ def read_pairs(
 
     `corpus` is a source file and a target file, one table, or a list of pairs. `columns` picks two
     of a table's, by name or by number from 1: "de,en" or (2, 4). A table's header is left out. It
-    has one if `header` says so, if `columns` has a name, or if its first row reads like one.
+    has one if `columns` has a name, or if its first row reads like one. With `header`, any first
+    row does whose target, such as a label, does not come again.
     Each side goes through `clean`; with `cleaned=False` its accents stay as they are spelt.
     """
-    pairs = _pairs(corpus, encoding, columns, header)
-    return [(normalize("NFC", a), normalize("NFC", b)) for a, b in pairs] if cleaned else pairs
+    pairs, _ = _pairs(corpus, encoding, columns, header)
+    return [(clean(source), clean(target)) for source, target in pairs] if cleaned else pairs
 
 
-def _spaced(text: str) -> str:
-    return " ".join(text.replace("\ufeff", "").split())
+def read_alike(
+    corpora: Mapping[str, Corpus], encoding: str = "utf-8", columns: Columns = None
+) -> dict[str, list[Pair]]:
+    """`read_pairs` of each. A table with the first's headings in the other order is turned."""
+    read = {name: _pairs(corpus, encoding, columns, False) for name, corpus in corpora.items()}
+    turned = next(iter(read.values()))[1][::-1]
+    return {
+        name: read_pairs([p[::-1] for p in pairs] if names == turned != names[::-1] else pairs)
+        for name, (pairs, names) in read.items()
+    }
 
 
-def _pairs(corpus: Corpus, encoding: str, columns: Columns, header: bool) -> list[Pair]:
+def _pairs(corpus: Corpus, encoding: str, columns: Columns, header: bool) -> Headed:
     paths: Any = [corpus] if isinstance(corpus, (str, os.PathLike)) else list(corpus)
     if all(isinstance(item, (tuple, list)) for item in paths):
-        return [(_spaced(source), _spaced(target)) for source, target in paths]
+        return [(spaced(source), spaced(target)) for source, target in paths], []
     if len(paths) == 1:
         return _from_table(paths[0], encoding, _wanted(columns), header)
     if len(paths) != 2:
@@ -64,7 +73,7 @@ def _pairs(corpus: Corpus, encoding: str, columns: Columns, header: bool) -> lis
         raise ValueError(
             f"{paths[0]} has {len(sources):,} lines but {paths[1]} has {len(targets):,}"
         )
-    return list(zip(sources, targets))
+    return list(zip(sources, targets)), []
 
 
 def _one_side(path: File, encoding: str) -> list[str]:
@@ -72,7 +81,7 @@ def _one_side(path: File, encoding: str) -> list[str]:
     mark = ({".tsv": "\t", ".csv": "[,;]"} | dict.fromkeys(JSON_SUFFIXES, "{")).get(suffix(path))
     if mark and any(lines) and all(re.search(mark, line) for line in lines if line.strip()):
         raise ValueError(f"{path} is a table: give one table, or two files of plain lines")
-    return list(map(_spaced, lines))
+    return list(map(spaced, lines))
 
 
 def _wanted(columns: Columns) -> list[str]:
@@ -82,7 +91,7 @@ def _wanted(columns: Columns) -> list[str]:
     return [clean(str(name)) for name in given]
 
 
-def _from_table(path: File, encoding: str, wanted: list[str], header: bool) -> list[Pair]:
+def _from_table(path: File, encoding: str, wanted: list[str], header: bool) -> Headed:
     rows, separator = read_rows(path, encoding)
     rows = {number: list(map(_cell, cells)) for number, cells in rows.items()}
     width, _ = usual_width(rows)
@@ -93,8 +102,8 @@ def _from_table(path: File, encoding: str, wanted: list[str], header: bool) -> l
     top = next((number for number, cells in rows.items() if sum(map(bool, cells)) > 1), 0)
     first = rows.get(top, [])
     chosen = [_find(path, name, first, width) for name in wanted] or _only_two(path, rows, top)
-    named = header or 0 in rows or not all(map(str.isdecimal, wanted))
-    if named or _is_header(rows, top, chosen):
+    named, names = 0 in rows or not all(map(str.isdecimal, wanted)), []
+    if named or _is_header(rows, top, chosen, header):
         rows = {number: cells for number, cells in rows.items() if number > top and cells != first}
         width, names = max(width, len(first)), [first[i] for i in chosen if i < len(first)]
         if not wanted and len(names) == 2:
@@ -110,7 +119,9 @@ def _from_table(path: File, encoding: str, wanted: list[str], header: bool) -> l
                 raise ValueError(f"{problem}: is there a stray {separator}?")
             log.warning(f"{problem}: the first two are read")
         if any(cells) and len(cells) <= max(chosen):
-            raise ValueError(f"{path}: line {number} has no {separator} after {cells[-1][:40]!r}")
+            problem = f"{path}: line {number} has no {separator} after {cells[-1][:40]!r}"
+            hint = ". Commas, semicolons and JSON are read if the name ends in .csv or .jsonl"
+            raise ValueError(problem + hint * (separator == "tab" and not top))
         source, target = (cells[i] if any(cells) else "" for i in chosen)
         if source is None or target is None:
             lacking = first[chosen[source is not None]]
@@ -118,13 +129,13 @@ def _from_table(path: File, encoding: str, wanted: list[str], header: bool) -> l
         pairs.append((source, target))
     while pairs and not any(pairs[-1]):
         pairs.pop()
-    return pairs
+    return pairs, [name.lower() for name in names]
 
 
 def _cell(value: Any) -> str | None:
     """None for what JSON may hold in place of text: a list, an object, or no such key."""
     if isinstance(value, str):
-        return _spaced(value)
+        return spaced(value)
     return json.dumps(value) if isinstance(value, bool) else "" if value is None else None
 
 
@@ -155,9 +166,12 @@ def _shown(cells: list[str]) -> str:
     return ". Its first row is: " + " | ".join(cell[:40] for cell in cells[:20])
 
 
-def _is_header(rows: Rows, top: int, chosen: list[int]) -> bool:
+def _is_header(rows: Rows, top: int, chosen: list[int], expected: bool) -> bool:
     """Are the chosen cells common headings, or does a word top another column of numbers?"""
     first, below = rows.get(top, []), [row for n, row in rows.items() if n > top and any(row)]
+    target = slice(chosen[1], chosen[1] + 1)
+    if expected and all(row[target] != first[target] or row == first for row in below):
+        return True
     names = {first[i] for i in chosen if i < len(first)}
     if len(names) == 2 and all(HEADER_CELL.fullmatch(name.lower()) for name in names):
         return True

@@ -15,6 +15,7 @@ Rows: TypeAlias = dict[int, list[Any]]  # the cells of each row, by the line on 
 JSON_SUFFIXES = ".jsonl", ".ndjson", ".json"
 # What Anki and Excel write above the rows.
 PREAMBLE = re.compile(r"#(separator|html|tags|columns|deck|notetype|guid)( column)?:.*|sep=.")
+SEPARATORS = {"\t": "tab", ";": "semicolon", ",": "comma", "|": "pipe", ":": "colon", " ": "space"}
 QUOTED_CELL = re.compile(r'(?<![^\t\n])"(?:[^"]|"")*+"(?![^\t\n])')
 
 
@@ -28,12 +29,15 @@ def read_rows(path: File, encoding: str) -> tuple[Rows, str]:
     if suffix(path) in JSON_SUFFIXES:
         return _json_rows(path, lines), "second value"
     skipped = next((i for i, line in enumerate(lines) if not PREAMBLE.fullmatch(line)), len(lines))
+    separator = _declared(lines[:skipped])
     lines[:skipped] = [""] * skipped
+    separator = separator or (_likeliest(lines) if suffix(path) == ".csv" else "\t")
+    is_csv = separator != "\t" or suffix(path) == ".csv"
     try:
-        rows, separator = _csv_rows(lines) if suffix(path) == ".csv" else _tab_rows(lines)
+        rows = _parse(lines, separator) if is_csv else _tab_rows(lines)
     except csv.Error as error:
         raise ValueError(f"{path}: {error}") from None
-    return {number: cells for number, cells in rows.items() if number > skipped}, separator
+    return {n: cells for n, cells in rows.items() if n > skipped}, SEPARATORS[separator]
 
 
 def usual_width(rows: Rows) -> tuple[int, int]:
@@ -54,26 +58,29 @@ def _parse(lines: list[str], delimiter: str, strict: bool = True) -> Rows:
     return rows
 
 
-def _csv_rows(lines: list[str]) -> tuple[Rows, str]:
-    """The separator is the one that splits the most rows alike; in a tie, the rarer in text."""
-    names = {"\t": "tab", ";": "semicolon", ",": "comma"}
+def _declared(preamble: list[str]) -> str | None:
+    said = {re.sub("^(#separator:|sep=)", "", line).lower() for line in preamble}
+    return next((sign for sign, name in SEPARATORS.items() if said & {sign, name}), None)
+
+
+def _likeliest(lines: list[str]) -> str:
+    """The separator that splits the most rows alike; in a tie, the rarer in text."""
     fits = {}
-    for delimiter in names:
+    for delimiter in "\t;,":
         with contextlib.suppress(csv.Error):
             fits[delimiter] = usual_width(_parse(lines, delimiter, strict=False))[1]
-    delimiter = max(fits, key=fits.__getitem__) if any(fits.values()) else ","
-    return _parse(lines, delimiter), names[delimiter]
+    return max(fits, key=fits.__getitem__) if any(fits.values()) else ","
 
 
-def _tab_rows(lines: list[str]) -> tuple[Rows, str]:
+def _tab_rows(lines: list[str]) -> Rows:
     """Quotation marks are text, as in Tatoeba's files, unless all are a spreadsheet's quoting."""
     plain = {number: line.split("\t") for number, line in enumerate(lines, 1)}
     if '"' in (text := "\n".join(lines)) and '"' not in QUOTED_CELL.sub("", text):
         quoted = _parse(lines, "\t")
         joins_whole_rows = len(quoted) < len(plain) and _all_split(plain)
         if _all_split(quoted) and not joins_whole_rows:
-            return quoted, "tab"
-    return plain, "tab"
+            return quoted
+    return plain
 
 
 def _all_split(rows: Rows) -> bool:

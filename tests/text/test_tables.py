@@ -32,6 +32,8 @@ def read(folder, name, content, columns=None, **options):
         ("a.tsv", "de\ten\n" + TABS, None),
         ("a.tsv", '"Ja,\ngut"\tYes, fine\ngrün\tgreen\n', None),
         ("a.txt", "#separator:tab\n#html:false\n#tags column:3\n" + TABS, None),
+        ("a.txt", "#separator:Pipe\n" + TABS.replace("\t", "|"), None),
+        ("a.txt", '#html:false\n#separator:,\n"Ja, gut","Yes, fine"\ngrün,green\n', None),
         ("a.jsonl", FLAT, None),
         ("a.jsonl", FLAT.replace("{", '{"id": 1, "tags": [], '), "de,en"),
         ("a.jsonl", FLAT.replace("{", '{"id": 1, "translation": {').replace("}", "}}"), None),
@@ -51,6 +53,7 @@ def test_tables_as_people_save_them(tmp_path, name, content, columns):
         ("a.csv", WIDE, "2", "two names or numbers"),
         ("a.csv", WIDE + "3;a;b;c;d\n", "2,4", "line 4 .* stray semicolon"),
         ("a.tsv", "a\tb\tc\n" + TABS, None, "line 1 .* stray tab"),
+        ("a.txt", "a;b\nc;d\n", None, "no tab .* ends in .csv"),
         ("a.csv", 'a,b\n"c,d\ne,f\n', None, "line 2 is not quoted"),
         ("a.jsonl", FLAT + '{"de": "x"}', None, "line 3 has no text under 'en'"),
         ("a.jsonl", FLAT + '{"de": ["x"], "en": "y"}', None, "line 3 has no text under 'de'"),
@@ -68,6 +71,19 @@ def test_a_first_pair_is_a_header_only_if_that_is_said(tmp_path, first):
     content = "\t".join(first) + "\n" + TABS
     assert read(tmp_path, "a.tsv", content) == [first, *PAIRS]
     assert read(tmp_path, "a.tsv", content, header=True) == PAIRS
+
+
+def test_a_first_row_whose_label_comes_again_is_no_header(tmp_path):
+    rows = [("good", "1"), ("bad", "0"), ("fine", "1")]
+    assert read(tmp_path, "a.csv", "good,1\nbad,0\nfine,1\n", header=True) == rows
+
+
+def test_a_second_table_follows_the_order_of_the_first(tmp_path):
+    read(tmp_path, "a.jsonl", FLAT)
+    read(tmp_path, "b.csv", "EN;DE\nYes, fine;Ja, gut\ngreen;grün\n")
+    read(tmp_path, "c.tsv", TABS)
+    found = text.read_alike({name: tmp_path / name for name in ("a.jsonl", "b.csv", "c.tsv")})
+    assert list(found.values()) == [PAIRS] * 3
 
 
 def test_json_numbers_are_read_as_written(tmp_path):
