@@ -55,10 +55,12 @@ def add_to_log(folder: Path, record: dict[str, float]) -> None:
 
 def end_log(folder: Path, step: int, record: dict[str, float]) -> None:
     """Cut the log after update `step`, and make `record`, if there is one, that update's line."""
+    first_cut = b'{"step": %d,' % (step if record else step + 1)
     with (folder / files.LOG).open("a+b") as log:
         log.seek(0)
         whole_lines = (line for line in log if line.endswith(b"\n"))
-        log.truncate(sum(map(len, itertools.islice(whole_lines, step - bool(record)))))
+        kept = itertools.takewhile(lambda line: not line.startswith(first_cut), whole_lines)
+        log.truncate(sum(map(len, kept)))
     if record:
         add_to_log(folder, record)
 

@@ -23,8 +23,9 @@ def deferred_signals() -> Iterator[list[int]]:
     """Collect the signals that ask for a stop in a list, and let them act when the block ends."""
     received: list[int] = []
     numbers = [signal.SIGINT, signal.SIGTERM]
-    if hasattr(signal, "SIGUSR1") and signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL:
-        numbers.append(signal.SIGUSR1)  # launchers pass it on, and then wait
+    if os.name == "posix":  # a closed terminal sends the first; launchers pass the second on
+        spare = signal.SIGHUP, signal.SIGUSR1
+        numbers += [n for n in spare if signal.getsignal(n) == signal.SIG_DFL]
     if threading.current_thread() is not threading.main_thread():
         numbers = []
     handlers = {n: signal.signal(n, lambda number, _: received.append(number)) for n in numbers}

@@ -48,15 +48,19 @@ def checksum_of_arrays(arrays: Mapping[str, Array], notes: str = "") -> str:
     return digest.hexdigest()
 
 
-def pack(arrays: Mapping[str, Array], notes: Any = None) -> bytes:
-    """A safetensors file. It holds its own checksum and JSON notes, so that they always agree."""
+def finite(arrays: Mapping[str, Array]) -> dict[str, Array]:
     for name, array in arrays.items():
         if not np.isfinite(array).all():
-            raise FloatingPointError(f"{name} is not finite, so it was not stored")
+            raise FloatingPointError(f"{name} is not finite, as every stored array must be")
+    return dict(arrays)
+
+
+def pack(arrays: Mapping[str, Array], notes: Any = None) -> bytes:
+    """A safetensors file. It holds its own checksum and JSON notes, so that they always agree."""
     metadata = {"notes": json.dumps(notes)} if notes else {}
     metadata["sha256"] = checksum_of_arrays(arrays, **metadata)
     return safetensors.numpy.save(
-        {name: np.asarray(array, order="C") for name, array in arrays.items()}, metadata
+        {name: np.asarray(array, order="C") for name, array in finite(arrays).items()}, metadata
     )
 
 

@@ -66,7 +66,7 @@ class Folder:
     @functools.cached_property
     def weights(self) -> dict[str, Array]:
         with self.reading(WEIGHTS) as path:
-            return files.read_arrays(path)[0]
+            return files.finite(files.read_arrays(path)[0])
 
     def check_shapes(self, shapes: Iterable[tuple[str, tuple[int, ...]]]) -> None:
         """Refuse settings by which the named weights would have other shapes than they do."""
@@ -119,18 +119,17 @@ def locked(folder: Path) -> Iterator[None]:
 
     made = [path for path in (folder, *folder.parents) if not path.exists()]
     folder.mkdir(parents=True, exist_ok=True)
+    file = (folder.parent if folder.name == UNFINISHED else folder) / LOCK
     try:
-        lock = FileLock(folder / LOCK).acquire(blocking=False)
-    except Timeout:
-        raise OSError(f"{folder} is in use by another run: wait, or choose another") from None
-    try:
-        with lock:
+        with FileLock(file).acquire(blocking=False):
             try:
                 settle(folder)
                 yield
             finally:
                 with contextlib.suppress(OSError):  # Windows leaves this to the lock
-                    (folder / LOCK).unlink()
+                    file.unlink()
+    except Timeout:
+        raise OSError(f"{folder} is in use by another run: wait, or choose another") from None
     finally:
         with contextlib.suppress(OSError):  # a refused run leaves no empty folder
             for path in made:

@@ -19,6 +19,7 @@ from .step import Examples, update
 from .task import Task
 
 HUGE_WEIGHT = 100  # they start at about 1 or less
+HOPELESS_LOSS = 30  # nats; guessing among a million words costs 14
 SHARE_FOR_SAVING = 0.02  # of the time, where a signal leaves none to save
 
 
@@ -32,7 +33,7 @@ class Run:
         self.names = {parameter: name for name, parameter in self.model.named_parameters()}
         self.average = {name: p.data.copy() for p, name in self.names.items() if recipe.average > 1}
         self.valid_every = recipe.valid_every or math.ceil(task.epoch / recipe.accumulate)
-        self.on_stopping: list[dict[str, float]] = []  # a validation outside the schedule
+        self.sound = any(result["loss"] < HOPELESS_LOSS for result in progress.validations)
         self.next_save = 0 if ranks.killed_at_once() else math.inf
 
     def continue_to(self, max_steps: int | None, save_every: int, signals: list[int]) -> bool:
@@ -60,6 +61,8 @@ class Run:
                 self.save()  # first, since whoever sent the signal may not wait for a validation
                 if not self.validation_is_due():
                     self.validate_on_stopping()
+                if self.ended(max_steps) and not self.sound:
+                    raise self.diverged(f"no validation loss was below {HOPELESS_LOSS}")
         return self.ended(max_steps)
 
     def rate(self) -> float:
@@ -110,6 +113,7 @@ class Run:
             result = {name: float(value) for name, value in self.task.measure().items()}
         if not math.isfinite(result["loss"]):
             raise self.diverged("the validation loss is not finite")
+        self.sound |= result["loss"] < HOPELESS_LOSS
         key, sign = self.recipe.keep_best, -1 if self.recipe.keep_best == "loss" else 1
         earlier = self.progress.validations
         return result, all(sign * result[key] >= sign * old[key] for old in earlier)
@@ -135,7 +139,6 @@ class Run:
     def validate_on_stopping(self) -> None:
         """An unbroken run has no such validation, so `restore` undoes all that it does."""
         result, best = self.validate()
-        self.on_stopping.append(result)
         if best and self.progress.validations:
             with files.reading(self.folder / files.WEIGHTS) as path:
                 displaced = files.read_arrays(path)[0]
@@ -146,7 +149,7 @@ class Run:
             checkpoint.end_log(self.folder, self.progress.step, record)
         measures = ", ".join(f"{name} {value:.4g}" for name, value in result.items())
         kept = "these weights" if best else "earlier weights, which were better"
-        log.info(f"validation at step {self.progress.step}: {measures}; {self.folder} has {kept}")
+        log.info(f"validation at step {self.progress.step}: {measures}; the run keeps {kept}")
 
     def candidate(self) -> Arrays:
         """The weights that are validated, and kept if they are the best."""

@@ -12,15 +12,13 @@ from ..text import File
 from . import checkpoint, files, folder
 from .checkpoint import Progress
 from .console import deferred_signals, log
-from .files import CHECKPOINT, CONFIG, WEIGHTS
+from .files import CHECKPOINT, CONFIG, LOG, WEIGHTS
 from .folder import UNFINISHED, Folder
 from .loop import Run
 from .recipe import Recipe
 from .task import Task
 
 R = TypeVar("R", bound=Recipe)
-
-HOPELESS_LOSS = 30  # nats; guessing among a million words costs 14
 
 
 def train(
@@ -131,17 +129,14 @@ def _written(run: Run, out: Path) -> Run:
     ranks.gather(None)  # nothing is written until every rank has accepted everything
     if run.writes:
         folder.discard(out / UNFINISHED)
-        folder.write(run.folder, run.task.contents.packed() | {CHECKPOINT: run.checkpoint()})
+        begun = {CHECKPOINT: run.checkpoint(), LOG: b""}
+        folder.write(run.folder, run.task.contents.packed() | begun)
     return run
 
 
 def _finish(run: Run, out: Path, max_steps: int | None, save_every: int) -> None:
     """A run that is to replace a model lives in a subfolder, until it has come to a sound end."""
     replaces = run.writes and run.folder != out
-
-    def sound() -> bool:
-        return any(v["loss"] < HOPELESS_LOSS for v in run.progress.validations + run.on_stopping)
-
     if run.writes:
         log.info(f"{sum(parameter.size for parameter in run.names):,} parameters")
     if replaces:
@@ -149,11 +144,9 @@ def _finish(run: Run, out: Path, max_steps: int | None, save_every: int) -> None
     with deferred_signals() as signals:
         try:
             ended = run.continue_to(max_steps, save_every, signals)
-            if replaces and ended and not sound():
-                raise run.diverged(f"the validation loss is over {HOPELESS_LOSS}")
         except Exception as error:
             resumable = (run.folder / WEIGHTS).exists() and type(error) is not FloatingPointError
-            if replaces and not sound() and not resumable:
+            if replaces and not run.sound and not resumable:
                 folder.discard(run.folder)
             raise
         if replaces and ended:

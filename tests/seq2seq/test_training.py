@@ -1,4 +1,5 @@
 import errno
+import functools
 import json
 import multiprocessing
 import os
@@ -42,7 +43,7 @@ def command(tmp_path, *options):
     paths = write_pairs(tmp_path, PAIRS), write_pairs(tmp_path, PAIRS[:20], "valid")
     quick = [f"--{key.replace('_', '-')}={value}" for key, value in QUICK.items()]
     data = "--train", *paths[0], "--valid", *paths[1], "--out", tmp_path / "run"
-    return [*MINICNN, "train", *data, "--preset=tiny", *quick, *options]
+    return [*MINICNN, "train", *data, "--preset=tiny", "--device=cpu", *quick, *options]
 
 
 def wait_for_log(folder, steps):
@@ -63,7 +64,7 @@ def test_the_toy_language_is_learned(toy_model):
 
 
 def test_a_model_that_writes_backwards_is_read_forwards(tmp_path):
-    train(tmp_path, 300, reverse_target=True, valid_every=300, max_tokens=1000)
+    train(tmp_path, 300, reverse_target=True, valid_every=300, max_tokens=1000, device="cpu")
     translator = mc.Translator.load(tmp_path)
     assert translator.evaluate(toy_pairs(100, seed=2))["exact_match"] > 70
     source, target = next(
@@ -170,8 +171,17 @@ def test_a_run_starts_from_another_model(tmp_path, toy_model, caplog):
     )
     assert "over 30 tokens" in caplog.text and "target tokens are unknown" in caplog.text
     shutil.rmtree(origin)
-    after = mc.train(pairs, pairs[:20], tmp_path / "run", max_steps=60, resume=True)
+    after = mc.train(pairs, pairs[:20], tmp_path / "run", max_steps=60, resume=True, device="cpu")
     assert after.translate(["ein hund"]) == ["a cat"]
+
+
+def test_a_trained_model_goes_on_gently_unless_a_preset_is_named(tmp_path, toy_model):
+    for preset, expected in (None, (2.4e-3, 25, 0.1)), ("iwslt", (2e-3, 250, 0.2)):
+        mc.train(
+            PAIRS, PAIRS[:9], out := tmp_path / str(preset), preset, init=toy_model, max_steps=0
+        )
+        recipe = checkpoint.load(out)[1].recipe
+        assert (recipe["lr"], recipe["valid_every"], recipe["dropout"]) == pytest.approx(expected)
 
 
 def test_one_vocabulary_and_one_matrix_serve_both_sides(tmp_path):
@@ -260,10 +270,13 @@ def test_a_full_disk_loses_nothing(tmp_path, monkeypatch, writes_left):
     assert_same_run(tmp_path / "run", tmp_path / "straight")
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP])
 def test_a_signal_saves_and_exits(tmp_path, number):
     arguments = command(tmp_path, "--max-steps=100000", "--save-every=100000")
-    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
+    no_nohup = functools.partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)
+    with subprocess.Popen(
+        arguments, stderr=subprocess.PIPE, text=True, preexec_fn=no_nohup
+    ) as process:
         wait_for_log(tmp_path / "run", 3)
         process.send_signal(number)
         errors = process.communicate(timeout=60)[1]

@@ -7,6 +7,7 @@ import struct
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from minicnn import training
 from minicnn.training import files
@@ -105,12 +106,14 @@ def test_a_second_writer_is_refused(folder):
     class Watched(Sides):
         def measure(self):
             for write in replace_by_saving, replace_by_training:
-                with pytest.raises(OSError, match="in use by another run"):
-                    write(folder)
+                for place in folder, folder / "replacement.partial":
+                    with pytest.raises(OSError, match="in use by another run"):
+                        write(place)
             return super().measure() | {"refused": 2}
 
     train(folder, 8, Watched, resume=True)
     assert "valid_refused" in (folder / files.LOG).read_text()
+    assert not (folder / "replacement.partial").exists()
 
 
 @pytest.mark.parametrize("name", [files.WEIGHTS, files.CONFIG, files.LOG, "seed-2.txt"])
@@ -137,6 +140,12 @@ def test_one_changed_bit_is_noticed(folder, name):
     (folder / name).write_bytes(content)
     with pytest.raises(ValueError, match=f"{name}: it does not match its checksum"):
         train(folder, 6, resume=True) if name == files.CHECKPOINT else opened(folder)
+
+
+def test_weights_that_are_not_finite_are_refused_even_without_a_checksum(folder):
+    save_file({"bias": np.array([0, np.nan])}, folder / files.WEIGHTS)
+    with pytest.raises(ValueError, match="model.safetensors: bias is not finite"):
+        opened(folder)
 
 
 def test_a_folder_of_another_kind_is_named(folder):

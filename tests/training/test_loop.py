@@ -99,6 +99,21 @@ def test_a_lower_rate_is_advised_only_if_the_weights_exploded(tmp_path):
         train(tmp_path / "b", 1, scripted("loss", np.nan), lr=1e9)
 
 
+def test_a_run_that_ends_in_nonsense_fails(tmp_path):
+    with pytest.raises(FloatingPointError, match="step 6: no validation loss was below 30"):
+        train(tmp_path / "a", 6, scripted("loss", 1e3, 1e17))
+    assert train(tmp_path / "b", 6, scripted("loss", 1, 1e17)) == train(tmp_path / "c", 4)
+
+
+def test_a_deleted_log_goes_on_with_each_step_once(tmp_path):
+    train(tmp_path, 0)
+    assert read_log(tmp_path) == []
+    train(tmp_path, 5, resume=True)
+    (tmp_path / files.LOG).unlink()
+    train(tmp_path, 7, resume=True)
+    assert [line["step"] for line in read_log(tmp_path)] == [5, 6, 7]
+
+
 @pytest.mark.parametrize("bad", [{"lr": "0.1"}, {"warmup": 1.5}, {"seed": True}, {"average": 0}])
 def test_settings_are_checked(tmp_path, bad):
     with pytest.raises(ValueError, match=min(bad)):
