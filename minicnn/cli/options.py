@@ -88,11 +88,14 @@ PAIRS: dict[str, Any] = {
 SHARED: dict[str, dict[str, Any]] = {
     "folder": {"metavar": "DIR", "help": "a model folder"},
     "file": {"nargs": "?", "default": "-", "metavar": "FILE", "help": "(default: standard input)"},
+    "pairs": PAIRS,
     "--columns": {"metavar": "A,B", "help": "the two columns of a table, by name or from 1"},
     "--device": {"choices": ("cpu", "gpu"), "help": "(default: $MINICNN_DEVICE, or cpu)"},
     "--encoding": {"type": encoding, "help": "of the input (default: utf-8)"},
+    "--ensemble": {"action": "append", "metavar": "DIR", "help": "one more model to average with"},
     "--max-steps": {"type": int, "metavar": "N", "help": "stop after this many updates in all"},
     "--out": {"required": True, "metavar": "DIR", "help": "the model folder to write"},
     "--overwrite": {"action": "store_true", "help": "replace a model that is in DIR"},
     "--resume": {"action": "store_true", "help": "go on from the checkpoint in DIR"},
+    "--save-every": {"type": int, "metavar": "N", "help": "updates between saves (default: 250)"},
 }

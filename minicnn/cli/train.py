@@ -5,20 +5,20 @@ from typing import Any
 from .. import seq2seq
 from .options import PAIRS, Commands, add_recipe, parts, trees
 
+RUN = "--max-steps --device --resume --overwrite"
+
 
 def declare(commands: Commands) -> None:
-    add = commands.add(demo, "--max-steps --device --resume --overwrite")
+    add = commands.add(demo, RUN)
     add("--out", metavar="DIR", help="the model folder (default: minicnn-demo)")
     add("--preset", choices=("demo", "g2p"), help="g2p is far better and takes about 17 minutes")
 
-    add = commands.add(
-        train, "--out --max-steps --device --encoding --columns --resume --overwrite"
-    )
+    add = commands.add(train, f"--out {RUN} --encoding --columns --save-every")
     add("--train", required=True, **PAIRS)
     add("--valid", required=True, **PAIRS)
     add("--init", metavar="DIR", help="start from this model, with its shape and tokenisers")
-    add("--save-every", type=int, metavar="N", help="updates between checkpoints (default: 250)")
-    add("--preset", choices=seq2seq.PRESETS, help="values for the options below (default: iwslt)")
+    about = "values for the options below (default: iwslt; with --init, a gentler schedule)"
+    add("--preset", choices=seq2seq.PRESETS, help=about)
     shapes = {"encoder_layers": layers, "decoder_layers": layers}
     add_recipe(add, seq2seq.Recipe, out_embed_dim=int, trees=trees, attention=attention, **shapes)
 

@@ -7,27 +7,23 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..seq2seq import Translator
+from ..seq2seq.copying import Encode
 from ..seq2seq.scoring import BLEU_TOKENIZERS
 from ..text import UNK, read_pairs
 from .lines import Report, answer_lines
-from .options import PAIRS, Add, Commands
-
-ENSEMBLE = {"action": "append", "metavar": "DIR", "help": "one more model to average with"}
+from .options import Add, Commands
 
 
 def declare(commands: Commands) -> None:
-    add = commands.add(translate, "folder file --device --encoding")
+    add = commands.add(translate, "folder file --device --encoding --ensemble")
     add_search(add)
     add("--n-best", type=int, metavar="N", help="up to N translations of each line, as JSON")
     add("--json", action="store_true", help="print texts with their log-probabilities")
     add("--attention", metavar="PICTURE", help="draw the first sentence's attention: .png or .svg")
 
-    add = commands.add(score, "folder --columns --device --encoding")
-    add("pairs", **PAIRS)
-    add("--ensemble", **ENSEMBLE)
+    commands.add(score, "folder pairs --columns --device --encoding --ensemble")
 
-    add = commands.add(evaluate, "folder --columns --device --encoding")
-    add("pairs", **PAIRS)
+    add = commands.add(evaluate, "folder pairs --columns --device --encoding --ensemble")
     add_search(add)
     add("--tokenize", choices=BLEU_TOKENIZERS, help="for BLEU (default: 13a, zh or char by script)")
     add("--json", action="store_true", help="print one JSON object")
@@ -36,7 +32,6 @@ def declare(commands: Commands) -> None:
 def add_search(add: Add) -> None:
     add("--beam", type=int, metavar="N", help="hypotheses kept; 1 is greedy (default: 5)")
     add("--len-penalty", type=float, metavar="A", help="higher favours longer output (default: 1)")
-    add("--ensemble", **ENSEMBLE)
     add("--replace-unk", action=argparse.BooleanOptionalAction, help="copy source words for <unk>")
     add("--batch-size", type=int, metavar="N", help="most sentences translated at a time")
 
@@ -55,7 +50,7 @@ def translate(
 
     def answer(lines: list[str], report: Report) -> list[str]:
         nonlocal attention
-        tell_unknown(translator, lines, report)
+        tell_unknown(translator.encode, "input", lines, report)
         found = translator.n_best(
             lines, n_best, on_too_long=report.left_blank, progress=report.progress, **options
         )
@@ -103,7 +98,9 @@ def on_pairs(
     report = Report(title, len(loaded))
     if len(pairs) == 1:
         report.unit = "pair"  # a table may have a header, and rows of several lines
-    tell_unknown(translator, [source for source, _ in loaded], report)
+    tell_unknown(translator.encode, "input", [source for source, _ in loaded], report)
+    if method is Translator.score:  # which then gives the probability of <unk>
+        tell_unknown(translator.target.encode, "target", [line for _, line in loaded], report)
     with report.bar:
         result = method(
             translator, loaded, on_too_long=report.left_blank, progress=report.progress, **options
@@ -125,15 +122,15 @@ def load(
     return translator, options | {"ensemble": others}
 
 
-def tell_unknown(translator: Translator, lines: list[str], report: Report) -> None:
+def tell_unknown(encode: Encode, side: str, lines: list[str], report: Report) -> None:
     """A model is just as sure of itself on input that it does not know, so say how much that is."""
     # Between two characters that no text has, only the token for a space is known.
-    spaces = set(translator.encode("\uffff \uffff")) - {UNK}
-    rows = [[i == UNK for i in translator.encode(line) if i not in spaces] for line in lines]
+    spaces = set(encode("\uffff \uffff")) - {UNK}
+    rows = [[i == UNK for i in encode(line) if i not in spaces] for line in lines]
     unknown, tokens = sum(map(sum, rows)), sum(map(len, rows))
     mostly = [n for n, row in enumerate(rows, report.lines_before + 1) if 2 * sum(row) > len(row)]
     if mostly or unknown > 0.2 * tokens:
-        share = f"{unknown:,} of {tokens:,} input tokens ({unknown / tokens:.0%})"
+        share = f"{unknown:,} of {tokens:,} {side} tokens ({unknown / tokens:.0%})"
         where = f", most of {report.unit} {mostly[0]}" if mostly else ""
         where += f" and of {len(mostly) - 1:,} more" * (len(mostly) > 1)
         print(f"minicnn: unknown to this model: {share}{where}", file=sys.stderr)

@@ -7,15 +7,10 @@ import subprocess
 import pytest
 
 import minicnn as mc
+from minicnn import demo
 
-from ..support import (
-    MINICNN,
-    assert_refused,
-    read_log,
-    run,
-    toy_pairs,
-    write_pairs,
-)
+from ..support import MINICNN, assert_refused, read_log, run, toy_pairs, write_pairs
+from .calling import call
 
 
 def test_train_translate_evaluate(tmp_path):
@@ -24,13 +19,14 @@ def test_train_translate_evaluate(tmp_path):
     options = (
         "--preset tiny --trees 2x3 --encoder-layers 2x32:3,16:2 --attention 0,1 --max-steps 200"
     )
-    trained = run("train", "--train", *data, "--valid", table, "--out", out, *options.split())
+    options = *options.split(), "--device=cpu"
+    trained = call("train", "--train", *data, "--valid", table, "--out", out, *options)
     assert (trained.returncode, trained.stdout) == (0, "") and "training" in trained.stderr
     config = mc.Translator.load(out).model.config
     assert (config.trees, config.attention) == ((2, 3), (False, True))
     assert config.encoder_layers == ((32, 3), (32, 3), (16, 2))
-    assert run("translate", out, "--beam", 2, data[0]).stdout.count("\n") == 800
-    scores = json.loads(run("evaluate", out, *data, "--json").stdout)
+    assert call("translate", out, "--beam", 2, data[0]).stdout.count("\n") == 800
+    scores = json.loads(call("evaluate", out, *data, "--json").stdout)
     assert min(scores["bleu"], scores["chrf"], scores["exact_match"]) > 80
 
 
@@ -55,11 +51,6 @@ def test_a_typed_line_is_answered_at_once_and_a_closed_pipe_is_quiet(toy_model):
         assert "line 2" in (errors := process.stderr.read()) and "Error" not in errors
 
 
-def cap_memory():
-    resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
-
-
-@pytest.mark.cpu_only
 @pytest.mark.parametrize(
     ("arguments", "mention"),
     [
@@ -75,8 +66,6 @@ def cap_memory():
         ("train {data} --out {model}", "already holds a model"),
         ("train {data} --out {tmp}/train.de", "train.de"),
         ("train {data} --out {tmp}/new --trees many", "4x3"),
-        ("train {data} --out {tmp}/new --trees 1x40", "do not fit"),
-        ("train {data} --out {tmp}/new --embed-dim 100000", "minicnn: "),
         ("train {data} --out {tmp}/new --max-tokens -5", "max_tokens"),
         ("train {data} --out {tmp}/new --colour red", "--colour"),
         ("convert fairseq {model}/model.safetensors {tmp}/short x --out {tmp}/new", "line 1"),
@@ -88,14 +77,32 @@ def test_mistakes_get_one_line(toy_model, tmp_path, arguments, mention):
     (tmp_path / "short").write_text("dog\n")
     data = f"--train {source} {target} --valid {source} {target}"
     arguments = arguments.format(model=toy_model, tmp=tmp_path, data=data).split()
+    assert_refused(call(*arguments), mention)
+    assert not (tmp_path / "new").exists()
+
+
+def cap_memory():
+    resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    ("options", "mention"),
+    [("--trees 1x40", "do not fit"), ("--embed-dim 100000 --max-length 6000", "minicnn: ")],
+)
+def test_a_model_beyond_the_memory_gets_one_line(tmp_path, options, mention):
+    data = write_pairs(tmp_path, toy_pairs(9))
+    arguments = "--train", *data, "--valid", *data, "--out", tmp_path / "new", *options.split()
     few_threads = os.environ | {"OMP_NUM_THREADS": "2"}  # each one reserves address space
-    assert_refused(run(*arguments, input="hund\n", preexec_fn=cap_memory, env=few_threads), mention)
+    assert_refused(run("train", *arguments, preexec_fn=cap_memory, env=few_threads), mention)
     assert not (tmp_path / "new").exists()
 
 
 @pytest.mark.cpu_only
-def test_the_demo(tmp_path):
-    result = run("demo", "--out", tmp_path, "--max-steps", 300)
+def test_the_demo(tmp_path, monkeypatch):
+    every_fifth_word = [dict([*part.items()][::5]) for part in demo.cmudict()]
+    monkeypatch.setattr(demo, "cmudict", lambda: every_fifth_word)
+    result = call("demo", "--out", tmp_path, "--max-steps", 300)
     wer = json.loads((tmp_path / "metrics.json").read_text())["wer"]
     assert 30 < wer < 85 and f"{wer:.1f}%" in result.stdout
     assert all(
@@ -106,8 +113,6 @@ def test_the_demo(tmp_path):
 
 @pytest.mark.cpu_only
 def test_the_demo_resumes_with_its_stored_recipe(tmp_path, monkeypatch):
-    from minicnn import demo
-
     words = {"bat": ["B AE T"], "tab": ["T AE B"]}
     monkeypatch.setattr(demo, "cmudict", lambda: (words, words, words))
     monkeypatch.setattr(demo, "SHOWN", 1)
@@ -118,5 +123,5 @@ def test_the_demo_resumes_with_its_stored_recipe(tmp_path, monkeypatch):
 
 
 def test_check():
-    result = run("check")
+    result = call("check")
     assert result.returncode == 0 and result.stdout.count(" pass") > 40

@@ -10,7 +10,8 @@ from safetensors.numpy import save_file
 
 import minicnn as mc
 
-from ..support import assert_close, reference, run, section
+from ..support import assert_close, reference, section
+from .calling import call
 
 SHARED = Path(__file__).parents[3] / "shared"
 
@@ -41,8 +42,9 @@ def test_convert_fairseq(tmp_path, fairseq_files, suffix):
         torch.save({"args": argparse.Namespace(arch="fconv"), "model": tensors}, path)
     else:
         save_file(weights, path)
-    run("convert", "fairseq", path, tmp_path / "s", tmp_path / "t", "--out", tmp_path / "out")
-    assert run("translate", tmp_path / "out", input=source).stdout == expected
+    call("convert", "fairseq", path, tmp_path / "s", tmp_path / "t", "--out", tmp_path / "out")
+    (tmp_path / "lines").write_text(source)
+    assert call("translate", tmp_path / "out", tmp_path / "lines").stdout == expected
 
 
 def test_a_checkpoint_cannot_run_code(tmp_path):

@@ -8,43 +8,47 @@ import pytest
 
 from minicnn.cli import main
 
-from ..support import MINICNN
+from ..support import MINICNN, assert_refused
+from .calling import call
 
 
-def call(capsys, *arguments):
-    with pytest.raises(SystemExit) as ended:
-        main(list(map(str, arguments)))
-    return ended.value.code or 0, *capsys.readouterr()
-
-
-def test_n_best_score_and_evaluate_agree(toy_model, tmp_path, capsys):
+def test_n_best_score_and_evaluate_agree(toy_model, tmp_path):
     (lines := tmp_path / "in").write_text("ein hund\n\n")
     options = "--ensemble", toy_model, "--len-penalty", 1.2, "--n-best", 3, "--json"
-    _, out, errors = call(capsys, "translate", toy_model, lines, *options)
-    found, blank = (json.loads(line)["translations"] for line in out.splitlines())
-    assert (len(found), found[0]["text"], blank, errors) == (3, "a dog", [], "")
+    result = call("translate", toy_model, lines, *options)
+    found, blank = (json.loads(line)["translations"] for line in result.stdout.splitlines())
+    assert (len(found), found[0]["text"], blank, result.stderr) == (3, "a dog", [], "")
 
     table = tmp_path / "a.csv"
     table.write_text(f"id;en;de\n1;a dog;ein hund\n;;\n2;{'a ' * 40};ein\n3;a cat;ein hund\n")
-    status, out, errors = call(capsys, "score", toy_model, table, "--columns", "de,en")
-    right, empty, too_long, wrong = out.splitlines()
+    result = call("score", toy_model, table, "--columns", "de,en")
+    right, empty, too_long, wrong = result.stdout.splitlines()
     assert float(wrong) < float(right) == pytest.approx(found[0]["log_prob"], abs=1e-4)
-    assert (status, empty, too_long) == (1, "", "") and "has 40 tokens" in errors
-    scores = json.loads(call(capsys, "evaluate", toy_model, table, "--columns=3,2", "--json")[1])
+    assert (result.returncode, empty, too_long) == (1, "", "") and "has 40 tokens" in result.stderr
+    scores = json.loads(call("evaluate", toy_model, table, "--columns=3,2", "--json").stdout)
     assert scores["exact_match"] == 50 and "tok:13a" in scores["signature"]
 
 
-def test_unknown_input_is_counted(toy_model, tmp_path, capsys):
+def test_unknown_input_is_counted(toy_model, tmp_path):
     (lines := tmp_path / "in").write_text("ein hund\n" * 9 + "KATZE\n")
-    status, _, errors = call(capsys, "translate", toy_model, lines)
-    assert status == 0 and "1 of 19 input tokens" in errors and "line 10" in errors
+    result = call("translate", toy_model, lines)
+    assert result.returncode == 0 and "1 of 19 input tokens" in result.stderr
+    assert "line 10" in result.stderr
+    lines.write_text("hund\tDOG\n")
+    assert "1 of 1 target tokens" in call("score", toy_model, lines).stderr
 
 
-def test_the_input_cannot_be_the_output(toy_model, tmp_path, capsys, monkeypatch):
+def test_a_closed_input_is_named(toy_model, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", None)
+    assert_refused(call("translate", toy_model), "standard input is closed")
+
+
+def test_the_input_cannot_be_the_output(toy_model, tmp_path, monkeypatch):
     (lines := tmp_path / "in").write_text("hund\n")
     with lines.open("a") as appended, monkeypatch.context() as patch:
         patch.setattr(sys, "stdout", appended)
-        assert "also the output" in call(capsys, "translate", toy_model, lines)[0]
+        with pytest.raises(SystemExit, match="also the output"):
+            main(["translate", str(toy_model), str(lines)])
     assert lines.read_text() == "hund\n"
 
 
