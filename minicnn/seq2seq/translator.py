@@ -100,7 +100,7 @@ class Translator:
 
         def translate_batch(batch: Array) -> None:
             chosen = wanted[batch]
-            src, max_len = sentences.padded(chosen), np.maximum(200, 3 * lengths[chosen])
+            src, max_len = sentences.padded(chosen), _longest_output(lengths[chosen])
             found = beam_search(models, src, beam, max_len=max_len, len_penalty=len_penalty)
             # Different tokens can spell the same text, so any of the beam may be needed.
             kept = [(i, h) for i, row in zip(chosen, found) for h in row[: beam if n > 1 else 1]]
@@ -185,7 +185,7 @@ class Translator:
         The target is in the order in which the model writes it.
         """
         src = np.array([[*self.encode(line), EOS]])
-        limit, models = max(200, 3 * src.size), self._models(ensemble)
+        limit, models = _longest_output(src.size), self._models(ensemble)
         tgt = beam_search(models, src, beam, max_len=limit, len_penalty=len_penalty)[0][0].tokens
         weights = forced.attention(self.model, Batch(src, np.array([tgt])))
         labels = self.source.labels(src[0, :-1].tolist()), self.target.labels(tgt[:-1])
@@ -225,6 +225,10 @@ class Translator:
         translator = cls(**storage.read(training.Folder(folder, storage.KIND)))
         translator.model.to(device or default_device()).eval()
         return translator
+
+
+def _longest_output(source_length: int | Array) -> Array:
+    return np.maximum(200, 3 * source_length)
 
 
 def _labels(tokenizer: Tokenizer) -> list[str]:

@@ -118,11 +118,12 @@ def _fingerprint(data: Any) -> str:
 def _check_same(old: Recipe, new: Recipe, stored: Progress, fingerprints: dict[str, str]) -> None:
     pairs = {key: (value, getattr(new, key)) for key, value in vars(old).items()}
     changes = [f"{key} was {a}, not {b}" for key, (a, b) in pairs.items() if a != b]
+    advice = ". Without --preset and such options, the stored recipe is used" * bool(changes)
     for name, fingerprint in fingerprints.items():
         if fingerprint != stored.fingerprints.get(name):
             changes.append(f"the {name} data differs")
     if changes:
-        raise OtherRunError("cannot resume: " + "; ".join(changes))
+        raise OtherRunError("cannot resume: " + "; ".join(changes) + advice)
 
 
 def _written(run: Run, out: Path) -> Run:

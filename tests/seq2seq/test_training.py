@@ -146,7 +146,9 @@ def test_resume_leaves_a_foreign_folder_alone_and_recovers_its_own(tmp_path):
 
 def test_resuming_something_else_says_what_differs(tmp_path):
     train(tmp_path, 1)
-    with pytest.raises(ValueError, match="embed_dim was 32, not 16; the training data differs"):
+    with pytest.raises(
+        ValueError, match="embed_dim was 32, not 16; the training data differs. With"
+    ):
         train(tmp_path, 2, pairs=PAIRS[1:], embed_dim=16, resume=True)
 
 
