@@ -54,5 +54,5 @@ def kernels(request):
 def toy_model(tmp_path_factory):
     """The folder of a model that has learned the toy language. Tests only read it."""
     folder = tmp_path_factory.mktemp("toy") / "model"
-    mc.train(toy_pairs(2000), toy_pairs(50, seed=1), folder, "tiny", max_length=30)
+    mc.train(toy_pairs(2000), toy_pairs(50, seed=1), folder, "tiny", max_length=30, device="cpu")
     return folder
