@@ -1,13 +1,13 @@
-"""Before a failure is reported: three ways in which right code can produce one."""
+"""Before a failure is reported: the ways in which right code can produce one."""
 
 import numpy as np
 
 from ..backend import Array
-from .compare import Finding, examine
+from .compare import Finding, judge
 from .diagnose import Diagnosis
 from .numeric import differences, norm, ordinary_size
 from .site import Directions, Site
-from .subject import Point, Subject
+from .subject import FLOAT32, Point, Subject, split_like
 
 HUGE = 1e10  # beside which the steps of differences are lost
 
@@ -20,7 +20,8 @@ def along_reachable_directions(whole: Subject, number: int, fault: Finding) -> F
     part = whole.parts(whole.point)[number]
     if fault.error < 1e-5 or not (reach := _reach(whole, number, part.point)):
         return fault  # to leave the domain is no small error
-    ((again, _),) = examine(part, "richardson", reach=reach)
+    variables = [i for i, x in enumerate(part.point) if x.size]
+    again = judge(Site(part, part.point, "richardson", reach=reach), variables)
     limits = {  # on what is left of the error
         "pass": 1e-4,
         "kink": 1e-4,
@@ -51,8 +52,23 @@ def _reach(whole: Subject, number: int, inputs: Point) -> Directions:
             return here * np.nan
 
     tangent, _ = differences(line, 1, 1.0 * (abs(here) < HUGE), "richardson")
-    moves = np.split(tangent, np.cumsum([x.size for x in inputs])[:-1])
+    moves = split_like(tangent, inputs)
     return {i: move / abs(move).max() for i, move in enumerate(moves) if norm(move) > 0}
+
+
+def symmetric_reach(site: Site, i: int, v: Array) -> Directions:
+    """A symmetric direction, if variable i is a symmetric matrix and f reads one triangle of it."""
+    shape = site.subject.shapes[i]
+    if i in site.reach or len(shape) < 2 or not shape[-1] == shape[-2] > 1:
+        return {}
+    x, step = site.point[i].reshape(shape), site.signs(v.size).reshape(shape)
+    if not abs(x - x.swapaxes(-1, -2)).max() <= FLOAT32 * abs(x).max():
+        return {}
+    y, lower = site.value(site.point), np.tril(step, -1)
+    sides = [site.line(site.point, {i: u.ravel()}) for u in (lower, lower.swapaxes(-1, -2))]
+    if sum(np.array_equal(side(1e-6 * ordinary_size(x)), y) for side in sides) != 1:
+        return {}
+    return {i: (np.tril(step) + lower.swapaxes(-1, -2)).ravel()}
 
 
 def steps_were_lost(site: Site, i: int, v: Array) -> bool:

@@ -1,10 +1,4 @@
-"""The verdict on a measurement.
-
-The rule: the gradient is wrong if the gap between the claimed slope and the measured one is larger
-than the errors of measuring could explain. It is right if the gap is not, and those errors are so
-small that a fault would have shown. All else here finds a point or a method for which one of the
-two holds.
-"""
+"""The verdict on a claimed slope. `judge_along` is the rule; the rest finds where to apply it."""
 
 import math
 from typing import Literal, NamedTuple
@@ -13,9 +7,8 @@ import numpy as np
 
 from ..backend import Array
 from .numeric import norm
-from .site import ROUGH, SHARP, Directions, Site
-from .subject import Subject
-from .trust import at_kink, complex_step_holds, methods_agree
+from .site import ROUGH, SHARP, Site
+from .trust import at_kink, methods_agree
 
 
 class Finding(NamedTuple):
@@ -33,32 +26,66 @@ class Finding(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def examine(
-    subject: Subject, method: str, full: bool = False, reach: Directions | None = None
-) -> list[tuple[Finding, str]]:
-    """Findings, with the method that each needed. An op may be complex-safe in some inputs only."""
-    variables = [i for i, x in enumerate(subject.point) if x.size]
-    trial = Site(subject, subject.point, method, reach=reach)
-    by_method: dict[str, list[int]] = {}
-    for group in [[i] for i in variables] if subject.is_one_op else [variables]:
-        usable = method != "complex" or complex_step_holds(trial, group)
-        by_method.setdefault(method if usable else "richardson", []).extend(group)
-    return [
-        (judge(Site(subject, subject.point, used, full, reach), group), used)
-        for used, group in by_method.items()
-    ]
+def judge_along(site: Site, i: int, v: Array) -> Finding:
+    """The rule, for variable i and the direction v.
+
+    The gradient is wrong if the gap between the claimed slope and the measured one is larger than
+    the errors of measuring could explain. It is right if the gap is not, and those errors are so
+    small that a fault would have shown.
+    """
+    gap, tolerance, size = measured = site.measure(i, v, site.method)
+    figures = measured.relative(gap), measured.relative(tolerance)
+    if not math.isfinite(tolerance + size) or (gap == math.inf and not site.finite.all()):
+        return Finding("unsettled")
+    right, wrong = Finding("pass", *figures), Finding("fail", *figures, (site, i, v))
+    unexplained = gap > tolerance + site.saturation
+    sharp = tolerance <= SHARP * size  # the errors are small beside the slope
+    flat = tolerance <= 1e-9 * norm(site.g * np.maximum(1, abs(site.y)))  # or beside the value
+
+    # Noisy: only a gap far beyond the noise, or far within it, means anything.
+    if not sharp and not flat:
+        if unexplained and tolerance < ROUGH * size and gap > 32 * tolerance:
+            return wrong
+        close = tolerance < 1e-4 * size and gap <= SHARP * size
+        return right if close else Finding("unsettled", *figures)
+    # Wrong: nothing explains the gap.
+    if unexplained:
+        return wrong
+    # Saturated: the slope is a difference of far larger numbers, as 1 − tanh² is.
+    if gap > tolerance or not sharp:
+        return judge_when_tame(site, i, v)
+    # Right. But in one op, slopes that are all zero or spread widely could still hide a fault.
+    uneven = site.subject.is_one_op and (not size or site.largest > 10)
+    return tame if uneven and (tame := judge_when_tame(site, i, v)).outcome == "fail" else right
+
+
+def judge_when_tame(site: Site, i: int, v: Array) -> Finding:
+    """Look again at a point where less saturates, if f is defined there."""
+    tame, still_faint = site.tame, True
+    for method, floor in (site.method, tame.saturation), ("richardson", tame.resolution):
+        gap, tolerance, size = tame.measure(i, v, method)
+        usable = tolerance < 1e-3 * size and bool(tame.finite.all())
+        wrong = usable and tolerance + floor < gap < math.inf
+        if wrong and (method != "complex" or methods_agree(tame, [i])):
+            where = Site(site.subject, tame.point, method, reach=site.reach), i, v
+            return Finding("fail", gap / size, tolerance / size, where)
+        if method == "complex":  # it sees any slope: only a steady gap below the floor is in doubt
+            still_faint = 0 < tolerance <= SHARP * size < gap and floor >= 1e-3 * size
+        elif usable:
+            still_faint = False
+    return Finding("faint" if still_faint else "pass")
 
 
 def judge(site: Site, variables: list[int]) -> Finding:
     """At the point if that is possible, and otherwise beside it."""
-    if at_kink(site):  # a fault that shows just beside a kink is still a fault
+    # On a kink: a fault that shows just beside it is still a fault.
+    if at_kink(site):
         beside = judge_directions(site.beside, variables)
         return beside._replace(outcome="kink") if beside.outcome in ("pass", "faint") else beside
     here = judge_directions(site, variables)
     if here.outcome != "unsettled" or not site.beside.finite.all():
         return here
-    # A kink or a pole is too close for sharp differences. A pass from beside it counts if the two
-    # sides agree roughly here.
+    # Near a kink or a pole: a pass from beside it counts if the two sides agree roughly here.
     beside = judge_directions(site.beside, variables)
     return beside if beside.outcome == "fail" or 0 < here.tolerance < ROUGH else here
 
@@ -78,10 +105,10 @@ def judge_directions(site: Site, variables: list[int]) -> Finding:
 
 def directions(site: Site, i: int) -> list[Array]:
     """A random one, and others for the faults that it could miss."""
-    if site.full:
+    if site.full and i not in site.reach:
         return list(np.diag(1.0 * site.movable(i, site.method)))
     found, dx = [site.direction(i, site.method)], site.claimed[i][0]
-    if site.subject.is_one_op and not site.reach:
+    if site.subject.is_one_op and i not in site.reach:
         found.append(np.copysign(site.direction(i, site.method), dx))  # a uniform error adds up
         typical = np.median(abs(dx))
         if site.method != "complex" and 0 < 30 * typical < abs(dx).max():
@@ -89,47 +116,3 @@ def directions(site: Site, i: int) -> list[Array]:
     if site.method == "complex" and not site.movable(i, "richardson").all():
         found.append(site.direction(i, "richardson"))  # clear of the rounding of mask values
     return found
-
-
-def judge_along(site: Site, i: int, v: Array) -> Finding:
-    """The rule, for one variable and one direction."""
-    gap, tolerance, size = measured = site.measure(i, v, site.method)
-    figures = measured.relative(gap), measured.relative(tolerance)
-    if not math.isfinite(tolerance + size) or (gap == math.inf and not site.finite.all()):
-        return Finding("unsettled")
-    sharp = tolerance <= SHARP * size  # a fault would show
-    flat = tolerance <= 1e-9 * norm(site.g * np.maximum(1, abs(site.y)))  # small beside the value
-    gross = tolerance < ROUGH * size and gap > 32 * tolerance  # more than noise gives by chance
-    close = tolerance < 1e-4 * size and gap <= SHARP * size  # less than a fault leaves by chance
-
-    # Wrong: nothing explains the gap.
-    if gap > tolerance + site.saturation and (sharp or flat or gross):
-        return Finding("fail", *figures, (site, i, v))
-    # Right. But in one op, slopes that are all zero or spread widely could still hide a fault.
-    if gap <= tolerance and sharp:
-        uneven = site.subject.is_one_op and (not size or site.largest > 10)
-        if uneven and (tame := judge_when_tame(site, i, v)).outcome == "fail":
-            return tame
-        return Finding("pass", *figures)
-    # Saturated: the slope is a difference of far larger numbers, as 1 − tanh² is.
-    if sharp or flat:
-        return judge_when_tame(site, i, v)
-    # Noisy: the tolerance is wide, so only a close agreement means anything.
-    return Finding("pass" if close else "unsettled", *figures)
-
-
-def judge_when_tame(site: Site, i: int, v: Array) -> Finding:
-    """Look again at a point where less saturates, if f is defined there."""
-    tame, still_faint = site.tame, True
-    for method, floor in (site.method, tame.saturation), ("richardson", tame.resolution):
-        gap, tolerance, size = tame.measure(i, v, method)
-        usable = tolerance < 1e-3 * size and bool(tame.finite.all())
-        wrong = usable and tolerance + floor < gap < math.inf
-        if wrong and (method != "complex" or methods_agree(tame, [i])):
-            where = Site(site.subject, tame.point, method, reach=site.reach), i, v
-            return Finding("fail", gap / size, tolerance / size, where)
-        if method == "complex":  # it sees any slope: only a steady gap below the floor is in doubt
-            still_faint = 0 < tolerance <= SHARP * size < gap and floor >= 1e-3 * size
-        elif usable:
-            still_faint = False
-    return Finding("faint" if still_faint else "pass")

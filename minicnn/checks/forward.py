@@ -16,7 +16,8 @@ from .appeal import has_masked_row
 from .nests import leaves, map_leaves
 from .numeric import complex_step, norm
 from .site import Site
-from .subject import Gradients, Point, Subject
+from .subject import Point, Subject, split_like
+from .trial import Trial
 from .trust import at_kink, complex_step_holds
 
 
@@ -24,12 +25,17 @@ def jvp(f: Callable[..., Any], inputs: Sequence[Any], tangents: Sequence[Any]) -
     """y = f(*inputs), and the rate dy at which it changes as the inputs move along the tangents.
 
     Both are NumPy arrays in float64, or containers of them. An input whose tangent is None stays
-    put; `detach` stops nothing, since no graph is used. An op that is not safe
-    for complex numbers is refused with a TypeError.
+    put. An op that is not safe for complex numbers is refused with a TypeError, and so is a tangent
+    that would pass through `detach`.
     """
-    subject = Moving(f, inputs, tangents)
+    subject, graph = WithExtras(f, inputs, tangents), Moving(f, inputs, tangents)
     y = map_leaves(lambda _, x: np.array(to_device(x, "cpu")), subject.result(subject.point))
     slopes = subject.cut(_slope(subject, subject, subject.v), list(leaves(y).values()))
+    if graph.disagrees():  # a wrong backward pass is no matter here, but a cut in the graph is
+        with np.errstate(all="ignore"):
+            report = Trial(graph, "complex", full=False).report()
+        if report.verdict == "fail" and not report.culprit:
+            raise TypeError("a value in f leaves the graph, as by detach, but keeps its tangent")
     by_name = {name: slopes.get(i) for i, name in enumerate(leaves(y))}
     return y, map_leaves(lambda name, _: by_name[name], y)
 
@@ -43,15 +49,12 @@ def hvp(f: Callable[..., Any], inputs: Sequence[Any], tangents: Sequence[Any]) -
     subject = Moving(f, inputs, tangents)
     if (size := subject.value(subject.point).size) != 1:
         raise ValueError(f"for a Hessian, f must give one number, not {size}")
-    gradient = Gradient(subject, np.ones(1))
-    terms = gradient.value(gradient.point) * np.concatenate(subject.v)
-    gap = abs(terms.sum() - _slope(subject, subject, subject.v)[0])
-    site = Site(subject, subject.point, "complex")
-    if gap > 1e-6 * norm(terms) + site.saturation and not at_kink(site):
+    if subject.disagrees():
+        _slope(subject, subject, subject.v)  # raises if the complex step is the one at fault
         raise TypeError("backward does not give the derivative of f; `gradcheck` shows why")
-    flat = _slope(gradient, subject, [*subject.v, np.zeros(1)])
-    products = subject.arrays(np.split(flat, np.cumsum([x.size for x in subject.point])[:-1]))
-    return [products.get(f"input {i}") for i in range(len(inputs))]
+    flat = _slope(Gradient(subject, np.ones(1)), subject, [*subject.v, np.zeros(1)])
+    products = subject.arrays(split_like(flat, subject.point))
+    return subject.arguments(lambda name, _: products.get(name))
 
 
 class Moving(Adapter):
@@ -62,28 +65,42 @@ class Moving(Adapter):
             raise TypeError("inputs and tangents must be lists, with an array for each argument")
         if len(inputs) != len(tangents):
             raise ValueError(f"there are {len(inputs)} inputs but {len(tangents)} tangents")
-        self.tangents = {
-            f"input {i}": to_device(v, "cpu") for i, v in enumerate(tangents) if v is not None
-        }
+        found = [leaves(v, f"input {i}").items() for i, v in enumerate(tangents)]
+        self.tangents = {k: to_device(v, "cpu") for row in found for k, v in row if v is not None}
         super().__init__(f, inputs, seed=0)
+        if strays := self.tangents.keys() - self.given().keys():
+            raise ValueError(f"there is a tangent for {min(strays)}, which is not an array")
         self.v = []
         for name, shape in zip(self.names, self.shapes):
             if (v := self.tangents.get(name, np.zeros(shape))).shape != shape:
                 raise ValueError(f"{name} has the shape {shape}, but its tangent has {v.shape}")
             self.v.append(v.astype(np.float64).ravel())
 
-    def outputs(self, point: Point) -> list[Array]:
-        """An op's extras have a derivative too."""
-        return [to_device(y, "cpu") for y in leaves(self.result(point)).values()]
-
     def float_inputs(self, is_own: Any = None) -> dict[str, Any]:
-        return {k: x for i, x in enumerate(self.inputs) if (k := f"input {i}") in self.tangents}
+        return {name: x for name, x in self.given().items() if name in self.tangents}
+
+    @np.errstate(all="ignore")
+    def disagrees(self) -> bool:
+        """Whether the backward pass claims another slope along v than the complex step finds."""
+        site = Site(self, self.point, "complex")
+        length = max(map(norm, self.v), default=0) or 1
+        v = {i: step / length for i, step in enumerate(self.v)}
+        claimed = site.gradients(self.point, site.g[None])
+        terms = np.concatenate([[], *(dx[0] * v[i] for i, dx in enumerate(claimed))])
+        gap = abs(terms.sum() - site.g @ site.tangent(self.point, v, "complex")[0])
+        return gap > 1e-6 * norm(terms) + site.saturation and not at_kink(site)
 
     def variable(self, x: Any) -> Tensor:
         """A parameter stands for itself, so it moves also where f reads it from its model."""
         if isinstance(x, Tensor) and x.source is x and all(x is not y for y in self.variables):
             return x
         return Tensor(x, requires_grad=True, dtype=np.float64)
+
+
+class WithExtras(Moving):
+    def outputs(self, point: Point) -> list[Array]:
+        """An op's extras have a derivative too."""
+        return [to_device(y, "cpu") for y in leaves(self.result(point)).values()]
 
 
 class Gradient(Subject):
@@ -96,9 +113,6 @@ class Gradient(Subject):
     def outputs(self, point: Point) -> list[Array]:
         *xs, g = (x.astype(np.result_type(*point)) for x in point)  # all complex, if one is
         return self.of.gradients(xs, g[None])
-
-    def backward(self, point: Point, upstreams: Array) -> list[Gradients]:
-        raise TypeError("a gradient has no backward pass")
 
 
 def _slope(F: Subject, f: Subject, v: Point) -> Array:

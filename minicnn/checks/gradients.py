@@ -7,7 +7,6 @@ import numpy as np
 
 from ..backend import Array
 from .adapters import subject_of
-from .adapters.pair import Pair
 from .numeric import FORMULAS, norm
 from .report import Report
 from .site import Site
@@ -38,8 +37,7 @@ def gradcheck(
     """
     if method not in METHODS:
         raise ValueError(f"the method must be one of {', '.join(METHODS)}, not {method!r}")
-    whole = Pair(f, backward, inputs, seed) if backward else subject_of(f, inputs, seed)
-    return Trial(whole, method, full).report()
+    return Trial(subject_of(f, inputs, seed, backward), method, full).report()
 
 
 def assert_gradients(f: Callable[..., Any], *inputs: Any, **options: Any) -> None:
@@ -65,7 +63,7 @@ def step_size_sweep(
 
     For PyTorch and JAX the complex step is NaN.
     """
-    subject = Pair(f, backward, inputs, seed) if backward else subject_of(f, inputs, seed)
+    subject = subject_of(f, inputs, seed, backward)
     site = Site(subject, subject.point, "complex")
     v = {i: site.signs(x.size) for i, x in enumerate(subject.point)}
     gradients = [dx[0] for dx in subject.gradients(subject.point, site.g[None])]

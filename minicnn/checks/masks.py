@@ -13,7 +13,7 @@ from ..backend import Array, to_device
 from .adapters import subject_of
 from .numeric import EPS, ordinary_size
 from .report import Report
-from .subject import FLOAT32, inconclusive_if_unfit, is_float
+from .subject import inconclusive_if_unfit, is_float
 
 ULPS = 512  # a change below this many is rounding
 Protected = list[Array]  # for each output of f, a mask over its leading axes
@@ -59,33 +59,46 @@ def check_padding(f: Callable[..., Any], x: Any, lengths: Any, seed: int = 0) ->
     ]
     shortest = int(sizes.min(initial=T))
     cases = [(s, padding & (np.arange(T) >= s), real) for s in range(shortest, T)]
-    report = probe.search(cases, "no real output depends on what the padding holds")
-    if report.verdict == "fail" and not probe.is_float:
-        hint = "the padding's ids were changed: if f masks by id, let it set them from the lengths"
-        return Report("fail", report.summary, (hint,))
-    if not report:
-        return report
-    if probe.subject.is_random():
-        return Report("pass", report.summary, ("f is random, so the amount was not varied",))
+    contents = probe.search(cases, "no real output depends on what the padding holds")
+    # f may know the padding by its id. Another id is then no padding, and only the amount counts.
+    ids = set() if probe.is_float else set(probe.x[padding])
+    by_id = contents.verdict == "fail" and len(ids) == 1 and not ids & set(probe.x[~padding])
+    if not contents and not by_id:
+        return contents
 
-    ran = False
+    if is_random := probe.subject.is_random():  # other shapes would draw other numbers
+        probe.subject.mode = {"training": False}
+        probe.outputs = probe.at(probe.x)
+    tried = []
     for before, other, other_sizes, protected in _other_amounts(probe, padding, real):
         try:
             after = probe.at(other, other_sizes)
         except Exception:
             continue
-        ran = True
-        if place := probe.changed(after, protected, before, probe.reordering):
-            return Report("fail", f"the amount of padding, up to position {T}, reaches {place}")
-    if not ran:
-        return Report("pass", report.summary, ("f takes no other length, so none was tried",))
-    return Report("pass", f"{report.summary}, or on its amount")
+        tried.append(other.shape[1])
+        if place := probe.changed(after, protected, before, probe.subject.reordering):
+            leak = f"the amount of padding, up to position {T}, reaches {place}"
+            return contents if by_id else Report("fail", leak)
+
+    if not by_id and tried:
+        return Report("pass", f"{contents.summary}, or on its amount")
+    if not by_id:
+        why = "f is random" if is_random else "f takes no other length"
+        return Report("pass", contents.summary, (f"{why}, so the amount was not varied",))
+    if is_random:
+        return Report("inconclusive", "f may mask by id; to see that, turn its dropout off")
+    if min(tried, default=T) >= T:
+        return contents
+    note = f"f relies on the padding's id, {ids.pop()}: another id there does reach the output"
+    return Report("pass", "no real output depends on the amount of padding", (note,))
 
 
 def _other_amounts(
     probe: "Probe", padding: Array, real: Protected
 ) -> Iterator[tuple[list[Array], Array, Array, Protected]]:
     """Outputs, then an x and lengths that must give the same, then which outputs count."""
+    if probe.subject.is_random():
+        return
     x, (sizes,), B = probe.x, probe.rest, len(probe.x)
     more = np.broadcast_to(x[padding][0], x[:, :1].shape)
     yield probe.outputs, np.concatenate([x, more], axis=1), sizes, real
@@ -113,20 +126,14 @@ class Probe:
         self.is_float, self.rng = self.x.dtype.kind == "f", np.random.default_rng(seed)
         self.subject = subject_of(f, inputs, seed)
         self.outputs = self.at(self.x)
-        # Other shapes add in another order, and JAX may still do some of that in float32.
-        self.reordering = 2 * min(self.subject.rounding, FLOAT32)
 
     def at(self, x: Array, *rest: Array) -> list[Array]:
         subject = self.subject.on(x, *(rest or self.rest))
         return subject.outputs(subject.point)
 
-    def repeated_by(self, outputs: list[Array]) -> bool:
-        return all(np.array_equal(a, b, equal_nan=True) for a, b in zip(self.outputs, outputs))
-
     def search(self, cases: list[tuple[int, Array, Protected]], success: str) -> Report:
         """Each case is a position s, the inputs hidden from s on, and the outputs to protect."""
-        if not self.repeated_by(self.at(self.x)):
-            return Report("inconclusive", "f is not repeatable: it gave two values for one input")
+        self.subject.require_repeatable()
         compared = False
         for s, hidden, protected in reversed(cases):  # from the end: the first s to leak is guilty
             values = np.concatenate(
@@ -140,10 +147,8 @@ class Probe:
                 if place := self.changed(self.at(x), protected):
                     return Report("fail", f"input position {s} reaches {place}")
             if self.is_float and self.gradient_leaks(hidden, protected):
-                return Report(
-                    "fail",
-                    f"input position {s} gets a gradient from {self.origin(hidden, protected)}",
-                )
+                origin = self.origin(hidden, protected)
+                return Report("fail", f"input position {s} gets a gradient from {origin}")
         if not compared:
             return Report("inconclusive", "nothing to compare: no hidden input could be changed")
         return Report("pass", success)
@@ -188,16 +193,13 @@ class Probe:
 
     def origin(self, hidden: Array, protected: Protected) -> str:
         """The first protected position whose gradient leaks."""
-        leaking = (at for at, alone in _one_by_one(protected) if self.gradient_leaks(hidden, alone))
-        return _name(next(leaking, ()))
-
-
-def _one_by_one(protected: Protected) -> Iterator[tuple[Array, Protected]]:
-    for i, mask in enumerate(protected):
-        for at in np.argwhere(mask):
-            alone = [np.zeros_like(other) for other in protected]
-            alone[i][tuple(at)] = True
-            yield at, alone
+        for i, mask in enumerate(protected):
+            for at in np.argwhere(mask):
+                alone = [np.zeros_like(other) for other in protected]
+                alone[i][tuple(at)] = True
+                if self.gradient_leaks(hidden, alone):
+                    return _name(at)
+        return _name(())
 
 
 def _host(x: Any) -> Array:

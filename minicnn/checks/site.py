@@ -46,7 +46,7 @@ class Site:
     ) -> None:
         self.subject, self.point, self.method, self.full = subject, point, method, full
         self.reach, self.rng = reach or {}, np.random.default_rng(subject.seed)
-        self.largest = max(1, *map(ordinary_size, point))
+        self.largest = max([1, *map(ordinary_size, point)])
         try:
             y = subject.value(point)
         except Exception:  # a point that we chose may lie outside f's domain

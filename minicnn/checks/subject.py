@@ -48,6 +48,7 @@ class Subject(ABC):
     ways_out = ".numpy(), .data or .detach()"  # of the graph
     advice: tuple[str, ...] = ()  # for any verdict but a pass
     takes_complex = False  # whether the complex step is worth a try
+    reordering = 0.0  # the relative change of an output if other shapes add it in another order
     map_leaves = staticmethod(map_leaves)
 
     def __init__(self, f: Callable[..., Any], inputs: Sequence[Any], seed: int) -> None:
@@ -61,15 +62,19 @@ class Subject(ABC):
         self.rounding = 0.0  # of constants in f, if it was written for narrower floats
         self.slack = 0.0  # a relative error that is put down to such constants
         self.is_one_op = False
+        self.mode: dict[str, bool] = {}  # attributes that f's modules have during a call
         self.op_name, self.source = "", ""  # of a part: its name, and its file and line
 
     @abstractmethod
     def outputs(self, point: Point) -> list[Array]:
         """Every array in f's result."""
 
-    @abstractmethod
-    def backward(self, point: Point, upstreams: Array) -> list[Gradients]:
-        """What the backward pass says for each row of upstream gradients."""
+    def backward(self, point: Point, upstream: Array) -> Gradients:
+        """What the backward pass says for this upstream gradient."""
+        raise NotImplementedError
+
+    def backwards(self, point: Point, upstreams: Array) -> list[Gradients]:
+        return [self.backward(point, upstream) for upstream in upstreams]
 
     def try_backward(self) -> None:
         """Raises what the backward pass raises."""
@@ -83,11 +88,18 @@ class Subject(ABC):
         """Arrays inside f to which a mask may have been added, with their rows on the last axis."""
         return [x.reshape(shape) for x, shape in zip(self.point, self.shapes)]
 
+    def repeats(self, other: "Subject") -> bool:
+        pairs = zip(self.outputs(self.point), other.outputs(self.point))
+        return all(np.array_equal(a, b, equal_nan=True) for a, b in pairs)
+
+    def require_repeatable(self) -> None:
+        if not self.repeats(self):
+            raise Unfit("f is not repeatable: it gave two values for the same input")
+
     def is_random(self) -> bool:
         other = copy.copy(self)
         other.seed += 1
-        pairs = zip(self.outputs(self.point), other.outputs(self.point))
-        return not all(np.array_equal(a, b, equal_nan=True) for a, b in pairs)
+        return not self.repeats(other)
 
     def like(self, array: Array, given: Any) -> Any:
         """A NumPy array as the kind of thing that the user gave."""
@@ -153,7 +165,7 @@ class Subject(ABC):
     def gradients(self, point: Point, upstreams: Array) -> list[Array]:
         """`backward` as a matrix for each variable, with a row for each upstream row."""
         matrices = [np.zeros((len(upstreams), x.size), x.dtype) for x in point]
-        for row, gradients in enumerate(self.backward(point, upstreams)):
+        for row, gradients in enumerate(self.backwards(point, upstreams)):
             for matrix, dx in zip(matrices, gradients):
                 matrix[row] = 0 if dx is None else dx.ravel()
         return matrices
@@ -176,6 +188,10 @@ def is_float(x: Any) -> bool:
     """For an array of any library. Under the complex step, complex numbers stand for floats."""
     kind = getattr(x.dtype, "kind", "V")
     return kind in "fc" if kind != "V" else "float" in str(x.dtype)
+
+
+def split_like(flat: Array, point: Point) -> Point:
+    return np.split(flat, np.cumsum([x.size for x in point])[:-1])
 
 
 def source_of(function: Any) -> str:

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from .appeal import along_reachable_directions, has_masked_row, is_narrow_rounding, steps_were_lost
-from .compare import Finding, examine
+from . import appeal
+from .compare import Finding, judge
 from .diagnose import Diagnosis
 from .report import Report
-from .site import Site
+from .site import Directions, Site
 from .subject import Subject, Unfit
+from .trust import complex_step_holds
 
 MAX_FULL = 2000  # inputs, and outputs, of a full Jacobian
 METHODS = {"complex": "the complex step", "richardson": "differences", "central": "differences"}
@@ -24,7 +25,7 @@ class Trial:
     def __init__(self, whole: Subject, method: str, full: bool) -> None:
         self.whole, self.full = whole, full
         self.method = "richardson" if method == "complex" and not whole.takes_complex else method
-        self.unsafe: dict[str, None] = {}  # what needed differences instead of the complex step
+        self.fell_back = False  # whether a part needed differences instead of the complex step
         self.error = 0.0
 
     def report(self) -> Report:
@@ -33,8 +34,7 @@ class Trial:
             raise Unfit("nothing to compare: f has no float input or no float output")
         if np.iscomplexobj(y):
             raise Unfit("f's output is complex: return its real and imaginary parts instead")
-        if not np.array_equal(y, whole.value(whole.point), equal_nan=True):
-            raise Unfit("f is not repeatable: it gave two values for the same input")
+        whole.require_repeatable()
         if self.full and max(y.size, sum(x.size for x in whole.point)) > MAX_FULL:
             raise ValueError(f"a full Jacobian is for at most {MAX_FULL} inputs and outputs")
 
@@ -57,7 +57,7 @@ class Trial:
             return failure
         for finding in self.findings(part, what, self.method):
             if finding.outcome == "fail":
-                finding = along_reachable_directions(self.whole, number, finding)
+                finding = appeal.along_reachable_directions(self.whole, number, finding)
             if finding.outcome == "fail":
                 return _failure(f"the backward pass of {what} is wrong", finding, place)
             self.record(finding, what)
@@ -65,8 +65,7 @@ class Trial:
 
     def judge_whole(self, calls: int) -> Report:
         whole, kind = self.whole, self.whole.part_kind
-        findings = self.findings(whole, "f", "richardson" if self.unsafe else self.method)
-        for finding in findings:
+        for finding in self.findings(whole, "f", "richardson" if self.fell_back else self.method):
             if finding.outcome == "fail" and whole.is_one_op:
                 return _failure("the backward function is wrong", finding)
             if finding.outcome == "fail":
@@ -74,7 +73,7 @@ class Trial:
                 summary = summary if calls else "the gradient is wrong"
                 question = f"did a value leave the graph, by {whole.ways_out}?"
                 return _failure(summary, finding, question)
-            if finding.outcome == "kink" and has_masked_row(whole):  # its stairs look like one
+            if finding.outcome == "kink" and appeal.has_masked_row(whole):  # stairs, not a kink
                 finding = Finding("swallowed")
             if finding.outcome == "kink":
                 whole.doubts.insert(0, "the point is on a kink or a tie, where f has no derivative")
@@ -84,30 +83,44 @@ class Trial:
         if not calls and not any(map(np.any, Site(whole, whole.point, self.method).claimed)):
             whole.doubts.append("nothing to compare: the output moves with no input or parameter")
 
-        unsafe = "{} is not safe for complex numbers, so it was checked by differences"
-        notes = (*map(unsafe.format, self.unsafe), *whole.notes)
+        notes = tuple(dict.fromkeys(whole.notes))
         if whole.doubts:
             return Report("inconclusive", whole.doubts[0], notes + whole.advice, error=self.error)
         count = f"{calls} {kind} call{'s' * (calls > 1)}"
         what = f"{count} and the whole agree" if calls else "the gradient agrees"
-        used = METHODS["richardson" if self.unsafe else self.method]
+        used = METHODS["richardson" if self.fell_back else self.method]
         return Report("pass", f"{what} with {used} to {self.error:.0e}", notes, error=self.error)
 
     def findings(self, subject: Subject, what: str, method: str) -> list[Finding]:
-        sizes = subject.value(subject.point).size, *(x.size for x in subject.point)
-        found = []
-        for finding, used in examine(subject, method, self.full and max(sizes) <= MAX_FULL):
-            if finding.where and not subject.slack and is_narrow_rounding(finding):
+        """One for each method in use. An op may be safe for complex numbers in some inputs only."""
+        site = Site(subject, subject.point, method)
+        variables = [i for i, x in enumerate(subject.point) if x.size]
+        by_method: dict[str, list[int]] = {}
+        for group in [[i] for i in variables] if subject.is_one_op else [variables]:
+            holds = method != "complex" or complex_step_holds(site, group)
+            by_method.setdefault(method if holds else "richardson", []).extend(group)
+            self.fell_back |= not holds
+            if holds is False:
+                note = f"{what} is not safe for complex numbers, so it was checked by differences"
+                self.whole.notes.append(note)
+        return [self.heard(subject, what, used, group) for used, group in by_method.items()]
+
+    def heard(self, subject: Subject, what: str, method: str, group: list[int]) -> Finding:
+        """The finding on these variables, after the appeals against a failure."""
+        point, notes = subject.point, self.whole.notes
+        full = self.full and max(subject.value(point).size, *map(len, point)) <= MAX_FULL
+        reach: Directions = {}
+        while (finding := judge(Site(subject, point, method, full, reach), group)).where:
+            if not subject.slack and appeal.is_narrow_rounding(finding):
                 subject.slack = subject.rounding / 5
                 note = f"{what} is right only to {subject.rounding:.0e}, as its narrow floats allow"
-                self.whole.notes += [note] * (note not in self.whole.notes)
-                return self.findings(subject, what, method)
-            if finding.where and steps_were_lost(*finding.where):
-                finding = Finding("swallowed")
-            if used != method:
-                self.unsafe[what] = None
-            found.append(finding)
-        return found
+            elif symmetric := appeal.symmetric_reach(*finding.where):
+                reach |= symmetric
+                note = f"{what} reads one triangle of a matrix, so that was kept symmetric"
+            else:
+                return Finding("swallowed") if appeal.steps_were_lost(*finding.where) else finding
+            notes.append(note)
+        return finding
 
     def record(self, finding: Finding, what: str) -> None:
         self.error = max(self.error, finding.error)

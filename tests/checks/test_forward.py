@@ -10,7 +10,7 @@ from minicnn.checks.draws import Draw
 from minicnn.selfcheck import op_cases
 
 from ..support import assert_close, assert_same, leaves
-from .planted import UNSAFE
+from .planted import UNSAFE, plant
 
 pytestmark = pytest.mark.cpu_only
 d = Draw(0)
@@ -106,6 +106,26 @@ def test_an_unsafe_backward_pass_is_refused_by_hvp_alone(pull):
 def test_refusals(f, inputs, tangents, words):
     with pytest.raises((TypeError, ValueError), match=words):
         mc.hvp(f, inputs, tangents)
+
+
+def test_jvp_refuses_a_cut_in_the_graph_and_needs_no_right_backward_pass():
+    with pytest.raises(TypeError, match="leaves the graph"):
+        mc.jvp(lambda x: x * x.detach(), [X], [V])
+    shifted = mc.jvp(lambda x: ops.softmax(x - x.max().detach()), [X], [V])
+    assert_close(shifted[1], mc.jvp(ops.softmax, [X], [V])[1])
+    assert_close(mc.jvp(plant(ops.exp, np.negative), [X], [V])[1], np.exp(X) * V)
+
+
+def test_inputs_may_be_containers():
+    def f(p):
+        return (p["a"] ** 2 * p["b"]).sum()
+
+    inputs, tangents = [{"a": X, "b": V}], [{"a": V, "b": None}]
+    assert_close(mc.jvp(f, inputs, tangents)[1], (2 * X * V * V).sum())
+    (product,) = mc.hvp(f, inputs, tangents)
+    assert_close(product["a"], 2 * V * V)
+    with pytest.raises(ValueError, match="a tangent for input 0"):
+        mc.jvp(f, inputs, [V])
 
 
 def test_the_length_of_v_sets_the_sharpness_of_one_and_the_same_model():

@@ -281,11 +281,19 @@ def test_an_op_is_blamed_only_along_directions_that_its_input_can_take(op, scale
     assert mc.gradcheck(lambda x: wrong(x @ x.T), scale * X).culprit == "planted"
 
 
+def test_a_symmetric_input_stays_symmetric_only_if_the_op_reads_one_triangle():
+    report = mc.gradcheck(cholesky, X @ X.T)
+    assert report and "kept symmetric" in str(report)
+    assert mc.gradcheck(plant(cholesky, lambda dx: dx * 1.00001), X @ X.T).culprit == "planted"
+    assert mc.gradcheck(plant(ops.tanh, np.transpose), X @ X.T).culprit == "planted"
+
+
 def test_a_forward_function_without_its_decorator_is_no_pass():
     def square(xp, x):
         return x * x, lambda g: (g,)
 
-    for report in mc.gradcheck(square, X), mc.gradcheck(lambda x: square(np, x), X):
+    for f in square, lambda x: square(np, x), lambda x: (np.sin(x), abs), np.cumsum:
+        report = mc.gradcheck(f, X)
         assert report.verdict == "inconclusive" and "@mc.op" in report.summary
 
 
@@ -307,8 +315,9 @@ def test_a_leaf_of_a_container_is_checked_and_named(nest, take, name):
     assert take(nest) is X
 
 
-def test_a_tame_point_makes_no_tie():
-    report = mc.gradcheck(ops.minimum, 1.3, 1.8)
+@pytest.mark.parametrize("inputs", [(1.3, 1.8), (np.array(-1.84), np.array([-0.47, -1.2]))])
+def test_an_input_with_no_slope_is_no_reason_to_doubt_the_complex_step(inputs):
+    report = mc.gradcheck(ops.minimum, *inputs)
     assert report and not report.details
 
 

@@ -1,5 +1,6 @@
 """What holds in every library, and for pairs of NumPy functions."""
 
+import collections
 import functools
 import math
 import subprocess
@@ -90,6 +91,13 @@ def test_a_pair_with_several_inputs_and_outputs():
         mc.checks.assert_gradients(f, *inputs, backward=wrong)
 
 
+def test_the_gradients_of_a_namedtuple_may_be_a_plain_tuple():
+    p = collections.namedtuple("Layer", "x w")(X, W)
+    assert mc.gradcheck(lambda p: p.x @ p.w, p, backward=lambda g, p: (g @ W.T, X.T @ g))
+    report = mc.gradcheck(lambda p: p.x @ p.w, p, backward=lambda g, p: (g @ W.T, -X.T @ g))
+    assert "for input 0.w" in str(report)
+
+
 def test_a_pair_may_keep_state_write_to_its_arguments_and_draw_from_numpy():
     class Dropout:
         def forward(self, x):
@@ -137,6 +145,15 @@ def test_a_mask_that_is_hidden_inside_a_pair_is_no_fault():
 
     assert "masked row" in mc.gradcheck(softmax, X, backward=backward).summary
     assert mc.gradcheck(softmax, X, backward=lambda *a: 2 * backward(*a)).verdict == "fail"
+
+
+@pytest.mark.parametrize(("name", "version"), [("torch", "2.6.0+cpu"), ("jax", "0.4.35")])
+def test_a_library_that_is_too_old_is_named(monkeypatch, name, version):
+    library = pytest.importorskip(name)
+    x = getattr(library, "numpy", library).ones(2)
+    monkeypatch.setattr(library, "__version__", version)
+    with pytest.raises(ImportError, match=f"need {name} .*, not {version[:3]}"):
+        mc.gradcheck(abs, x)
 
 
 def test_other_libraries_load_only_on_use():

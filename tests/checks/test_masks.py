@@ -128,3 +128,28 @@ def test_sentences_may_mix_if_their_padding_stays_out():
     for f in centre, loss, lambda x, n: x * X[:, :1]:
         report = mc.check_padding(f, X, LENGTHS)
         assert report and "amount" in report.summary
+
+
+class Bag(mc.nn.Module):
+    def __init__(self, masks, rate=0.0):
+        self.masks, self.dropout = masks, mc.nn.Dropout(rate)
+
+    def forward(self, ids, lengths):
+        x = self.dropout(ops.embedding(TABLE, ids))
+        return (x * (ids != 0)[..., None] if self.masks else x).sum(1)
+
+
+def test_a_model_may_know_the_padding_by_its_id():
+    ids = np.where(real(IDS, LENGTHS)[..., 0], IDS % 8 + 1, 0)
+    report = mc.check_padding(Bag(masks=True), ids, LENGTHS)
+    assert report and "relies on the padding's id, 0" in str(report)
+    assert mc.check_padding(Bag(masks=False), ids, LENGTHS).verdict == "fail"
+    assert mc.check_padding(Bag(masks=True), ids + 1 - (ids > 0), LENGTHS).verdict == "fail"
+    assert mc.check_padding(Bag(True, 0.5), ids, LENGTHS).verdict == "inconclusive"
+    assert mc.check_padding(Bag(False, 0.5), ids, LENGTHS).verdict == "fail"
+
+
+def test_dropout_in_a_module_does_not_hide_that_the_amount_of_padding_counts():
+    dropout = mc.nn.Dropout(0.5)
+    report = mc.check_padding(lambda x, n: dropout(x * real(x, n)).mean(1), X, LENGTHS)
+    assert report.verdict == "fail" and "amount" in report.summary and dropout.training

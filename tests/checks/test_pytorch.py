@@ -127,6 +127,13 @@ def test_masks():
     assert mc.check_padding(lambda x, n: layer(x), SEQUENCES, LENGTHS).verdict == "fail"
 
 
+def test_a_model_in_training_mode_that_masks_by_id_or_not_at_all():
+    table, dropout = nn.Embedding(2024, 2), nn.Dropout()
+    assert mc.check_padding(lambda i, n: (table(i) * (i > 0)[..., None]).sum(1), IDS, LENGTHS)
+    assert mc.check_padding(lambda i, n: dropout(table(i)).sum(1), IDS, LENGTHS).verdict == "fail"
+    assert dropout.training
+
+
 def pretrained(name):
     transformers = pytest.importorskip("transformers")
     try:

@@ -8,16 +8,27 @@ from typing import Any
 
 from ..nests import leaves
 from ..subject import Subject, named_by
+from .pair import Pair
 
 ADAPTERS = {"minicnn": "engine", "torch": "pytorch", "jax": "jax_arrays", "jaxlib": "jax_arrays"}
+OLDEST = {"pytorch": ("torch", (2, 7)), "jax_arrays": ("jax", (0, 8))}
 
 
-def subject_of(f: Callable[..., Any], inputs: Sequence[Any], seed: int) -> Subject:
+def subject_of(
+    f: Callable[..., Any], inputs: Sequence[Any], seed: int, backward: Any = None
+) -> Subject:
     """The inputs tell the library. If they are plain arrays, what f mentions does."""
+    if backward:
+        return Pair(f, backward, inputs, seed)
     given = list(leaves(tuple(inputs)).values())
     if "jax" in sys.modules:  # it knows containers of its own
-        given = [y for x in given for y in (x, *sys.modules["jax"].tree.leaves(x))]
+        given = [y for x in given for y in (x, *sys.modules["jax"].tree_util.tree_leaves(x))]
     adapter = _adapter(given) or _adapter([f, *named_by(f).values()]) or "engine"
+    if adapter in OLDEST:
+        name, oldest = OLDEST[adapter]
+        version = importlib.import_module(name).__version__
+        if tuple(map(int, version.split(".")[:2])) < oldest:
+            raise ImportError(f"the checks need {name} {oldest[0]}.{oldest[1]}, not {version}")
     return importlib.import_module(f"{__name__}.{adapter}").Adapter(f, inputs, seed)
 
 

@@ -66,7 +66,8 @@ class OfTensors(Subject):
     def outputs(self, point: Point) -> list[Array]:
         return [to_device(y, "cpu") for y in _outputs(self.result(point))]
 
-    def backward(self, point: Point, upstreams: Array) -> list[Gradients]:
+    def backwards(self, point: Point, upstreams: Array) -> list[Gradients]:
+        """One forward pass serves them all."""
         rows: list[Gradients] = []
         with self._at(point, self.values_on if _is_complex(point) else None), recording(True):
             outputs = _outputs(self.run())
@@ -93,9 +94,8 @@ class OfTensors(Subject):
         self.device = device
         try:
             for module, own in attributes:  # forward may update running statistics: give it copies
-                module.__dict__ = {
-                    k: _on(device, x).copy() if is_array(x) else x for k, x in own.items()
-                }
+                copies = {k: _on(device, x).copy() for k, x in own.items() if is_array(x)}
+                module.__dict__ = own | copies | self.mode
             for x, array in values.items():
                 x.adopt(to_device(array, device or x.device))
                 x.node = None
@@ -166,7 +166,12 @@ class Adapter(OfTensors):
                 return Tensor.wrap(to_device(given.data, self.device or given.device))
             return _on(self.device, given) if is_array(given) else given
 
-        return self.f(*self.arguments(argument))
+        try:
+            return self.f(*self.arguments(argument))
+        except TypeError as error:
+            if "'Tensor' does not support ufuncs" in str(error) or "minicnn.ops" in str(error):
+                raise Unfit("f gives a tensor to NumPy: does it lack @mc.op?") from error
+            raise
 
     def parts(self, point: Point) -> Sequence[Subject]:
         calls = [call for call in self.calls(point) if call.output.requires_grad]

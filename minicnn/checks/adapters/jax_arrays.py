@@ -26,8 +26,10 @@ class Adapter(Subject):
         for name, x in floats.items():
             self.vary(name, np.asarray(x))
         self.dtypes = [jax.dtypes.canonicalize_dtype(x.dtype) for x in floats.values()]
+        self.is_widened = False  # while `_insists_on_float32` tries f out
         self.is_widened = bool(floats) and self._insists_on_float32()
         self.rounding = FLOAT32 * (self.is_widened or any(x.itemsize < 8 for x in self.dtypes))
+        self.reordering = 2 * self.rounding  # some sums may still be taken in float32
         if self.is_widened and "f16[" in str(self._trace(self._run)):
             self.rounding = FLOAT16  # tracing has rounded the constants that far
 
@@ -43,13 +45,13 @@ class Adapter(Subject):
     def outputs(self, point: Point) -> list[Array]:
         return self._call(self._run, point)
 
-    def backward(self, point: Point, upstreams: Array) -> list[Gradients]:
+    def backward(self, point: Point, upstream: Array) -> Gradients:
         def pull(*arrays: Any) -> Any:
             outputs, vjp = jax.vjp(lambda *xs: [*filter(is_float, self._run(*xs))], *arrays[:-1])
             parts = self.cut(arrays[-1], outputs).values()
             return vjp([g.astype(y.dtype) for g, y in zip(parts, outputs)])
 
-        return [self._call(pull, point, upstream) for upstream in upstreams]
+        return self._call(pull, point, upstream)
 
     def parts(self, point: Point) -> Sequence[Subject]:
         return [
@@ -71,10 +73,10 @@ class Adapter(Subject):
     def is_random(self) -> bool:
         """Whether f draws numbers for the batch, though from a key of its own."""
         try:
-            shapes = [x.params["shape"] for x in self._trace(self._run).eqns if _draws(x)]
+            draws = [x for x in self._trace(self._run).eqns if x.primitive.name == "random_bits"]
         except Exception:
             return False
-        return any(len(shape) > 1 and shape[0] == len(self.inputs[0]) for shape in shapes)
+        return any(x.params["shape"][:-1][:1] == (len(self.inputs[0]),) for x in draws)
 
     def like(self, array: Array, given: Any) -> Any:
         return jnp.asarray(array) if isinstance(given, jax.Array) else super().like(array, given)
@@ -105,7 +107,6 @@ class Adapter(Subject):
         except Exception:  # f branches on a value, so it can only be called
             return False
         try:
-            self.is_widened = False
             self.outputs(self.point)
             return narrows(self._trace_in_float64().jaxpr)
         except Unfit:
@@ -151,10 +152,6 @@ class Adapter(Subject):
             if "float64" not in str(error) or "float32" not in str(error):
                 raise
             raise Unfit(f"f does not run in float64: {str(error).splitlines()[0]}") from None
-
-
-def _draws(step: Any) -> bool:
-    return step.primitive.name == "random_bits"
 
 
 def _origin(step: Any) -> str:

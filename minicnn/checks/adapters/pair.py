@@ -30,7 +30,7 @@ class Pair(Subject):
         """None may be a gradient that was forgotten, or one that nobody wants, as of a target."""
         y = self.value(self.point)
         try:
-            (said,) = self.backward(self.point, np.ones((1, y.size)))
+            said = self.backward(self.point, np.ones(y.size))
         except Exception as problem:
             if len(self.outputs(self.point)) == 1:
                 raise
@@ -53,9 +53,6 @@ class Pair(Subject):
         ):
             return [_host(y) for y in leaves(self.f(*self._copies(point))).values()]
 
-    def backward(self, point: Point, upstreams: Array) -> list[Gradients]:
-        return [self._backward(point, upstream) for upstream in upstreams]
-
     def scores(self) -> list[Array]:
         masks = [x for x in named_by(self.f).values() if isinstance(x, np.ndarray) and is_float(x)]
         return super().scores() + masks
@@ -70,7 +67,7 @@ class Pair(Subject):
 
         return self.arguments(copy)
 
-    def _backward(self, point: Point, upstream: Array) -> Gradients:
+    def backward(self, point: Point, upstream: Array) -> Gradients:
         with self.global_generators_held():
             result = self.f(*self._copies(point))  # a layer may keep what its backward pass needs
         outputs = leaves(result)
@@ -82,15 +79,13 @@ class Pair(Subject):
         return self._matched([said] if bare else list(said))
 
     def _matched(self, said: list[Any]) -> Gradients:
-        inputs = [f"input {i}" for i in range(len(self.inputs))]
-        floats = [
-            k for k, x in zip(inputs, self.inputs) if leaves(x, k).keys() & self.floats.keys()
-        ]
+        inputs = {f"input {i}": x for i, x in enumerate(self.inputs)}
+        floats = {k: x for k, x in inputs.items() if leaves(x, k).keys() & self.floats.keys()}
         if len(said) not in (len(inputs), len(floats)):
             raise ValueError(f"it gave {len(said)} gradients for {len(inputs)} inputs")
         found: dict[str, Any] = {}
-        for name, dx in zip(inputs if len(said) == len(inputs) else floats, said):
-            found |= leaves(dx, name)
+        for (name, x), dx in zip((inputs if len(said) == len(inputs) else floats).items(), said):
+            found |= leaves(x._make(dx) if hasattr(x, "_make") and type(dx) is tuple else dx, name)
         for name, shape in zip(self.names, self.shapes):
             if found.get(name) is not None and np.shape(found[name]) != shape:
                 raise ValueError(f"it gave {name}, of {shape}, a shape of {np.shape(found[name])}")

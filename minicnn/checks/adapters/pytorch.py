@@ -78,10 +78,7 @@ class Adapter(Subject):
         with self._at(point):
             return [_numpy(y) for y in self._run(point)[0]]
 
-    def backward(self, point: Point, upstreams: Array) -> list[Gradients]:
-        return [self._backward(point, upstream) for upstream in upstreams]
-
-    def _backward(self, point: Point, upstream: Array) -> Gradients:
+    def backward(self, point: Point, upstream: Array) -> Gradients:
         with self._at(point):
             outputs, own = self._run(point)
             parts = {i: g for i, g in self.cut(upstream, outputs).items() if outputs[i].grad_fn}
@@ -175,7 +172,7 @@ class Adapter(Subject):
         def enter(module: Any, *_: Any) -> None:
             for inner in set(module.modules()) - self.modules:
                 self.modules.add(inner)
-                _protect(inner, undo)
+                self._protect(inner, undo)
 
         def saw(func: Any, args: Any, kwargs: Any, result: Any) -> None:
             made.update({id(y): y for y in _tensors(result)})
@@ -206,7 +203,7 @@ class Adapter(Subject):
         arrays = self.arrays(point)
         with contextlib.ExitStack() as undo:
             for module in self.modules:
-                _protect(module, undo)
+                self._protect(module, undo)
             for x, values in self.held.values():
                 self._swap(x, values, undo)
             for name, x in self.parameters.items():
@@ -234,13 +231,12 @@ class Adapter(Subject):
             large = isinstance(x, torch.nn.Parameter) and values.data_ptr() != x.data_ptr()
             x.data = values if large else values.clone()
 
-
-def _protect(module: Any, undo: contextlib.ExitStack) -> None:
-    """Forward may assign to attributes and buffers: let it do that in copies of their dicts."""
-    own = vars(module)
-    undo.callback(object.__setattr__, module, "__dict__", own)
-    copies = {k: x.copy() if type(x) in (dict, list) else x for k, x in own.items()}
-    object.__setattr__(module, "__dict__", copies)
+    def _protect(self, module: Any, undo: contextlib.ExitStack) -> None:
+        """Forward may assign to attributes and buffers: let it do that in copies of their dicts."""
+        own = vars(module)
+        undo.callback(object.__setattr__, module, "__dict__", own)
+        copies = {k: x.copy() if type(x) in (dict, list) else x for k, x in own.items()}
+        object.__setattr__(module, "__dict__", copies | self.mode)
 
 
 def _graph(outputs: list[Any]) -> dict[Any, set[int]]:
