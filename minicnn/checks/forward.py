@@ -21,6 +21,7 @@ from .trial import Trial
 from .trust import at_kink, complex_step_holds
 
 
+@np.errstate(all="ignore")
 def jvp(f: Callable[..., Any], inputs: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
     """y = f(*inputs), and the rate dy at which it changes as the inputs move along the tangents.
 
@@ -32,14 +33,14 @@ def jvp(f: Callable[..., Any], inputs: Sequence[Any], tangents: Sequence[Any]) -
     y = map_leaves(lambda _, x: np.array(to_device(x, "cpu")), subject.result(subject.point))
     slopes = subject.cut(_slope(subject, subject, subject.v), list(leaves(y).values()))
     if graph.disagrees():  # a wrong backward pass is no matter here, but a cut in the graph is
-        with np.errstate(all="ignore"):
-            report = Trial(graph, "complex", full=False).report()
+        report = Trial(graph, "complex", full=False).report()
         if report.verdict == "fail" and not report.culprit:
             raise TypeError("a value in f leaves the graph, as by detach, but keeps its tangent")
     by_name = {name: slopes.get(i) for i, name in enumerate(leaves(y))}
     return y, map_leaves(lambda name, _: by_name[name], y)
 
 
+@np.errstate(all="ignore")
 def hvp(f: Callable[..., Any], inputs: Sequence[Any], tangents: Sequence[Any]) -> list[Any]:
     """The Hessian of the scalar f(*inputs) times the tangents: a NumPy array for each input.
 
@@ -79,7 +80,6 @@ class Moving(Adapter):
     def float_inputs(self, is_own: Any = None) -> dict[str, Any]:
         return {name: x for name, x in self.given().items() if name in self.tangents}
 
-    @np.errstate(all="ignore")
     def disagrees(self) -> bool:
         """Whether the backward pass claims another slope along v than the complex step finds."""
         site = Site(self, self.point, "complex")
@@ -119,20 +119,19 @@ def _slope(F: Subject, f: Subject, v: Point) -> Array:
     """The derivative of F, which is f or its gradient, along v: if differences confirm it."""
     length = max((abs(step).max(initial=0) for step in v), default=0) or 1
     reach = {i: step / length for i, step in enumerate(v)}
-    with np.errstate(all="ignore"):
-        y, site = F.value(F.point), Site(F, F.point, "complex", reach=reach)
-        moving = [i for i, step in reach.items() if step.any()]
-        if moving and not (holds := complex_step_holds(site, moving)):
-            _refuse_unsafe_ops(f, backward_too=F is not f)
-            if holds is False and not has_masked_row(f):
-                raise TypeError("f is not safe for complex numbers, in a step outside its ops")
+    y, site = F.value(F.point), Site(F, F.point, "complex", reach=reach)
+    moving = [i for i, step in reach.items() if step.any()]
+    if moving and not (holds := complex_step_holds(site, moving)):
+        _refuse_unsafe_ops(f, backward_too=F is not f)
+        if holds is False and not has_masked_row(f):
+            raise TypeError("f is not safe for complex numbers, in a step outside its ops")
 
-        def line(t: complex) -> Array:
-            return F.value([x + t * reach[i] for i, x in enumerate(F.point)])
+    def line(t: complex) -> Array:
+        return F.value([x + t * reach[i] for i, x in enumerate(F.point)])
 
-        slope = complex_step(line)
-        # A slope that grows as the step shrinks is infinite, as that of √x at 0.
-        slope[abs(slope) > 2 * abs(complex_step(line, 2.0**-100))] *= np.inf
+    slope = complex_step(line)
+    # A slope that grows as the step shrinks is infinite, as that of √x at 0.
+    slope[abs(slope) > 2 * abs(complex_step(line, 2.0**-100))] *= np.inf
     return np.where(np.isnan(y), np.nan, length * slope)
 
 

@@ -47,6 +47,7 @@ def assert_gradients(f: Callable[..., Any], *inputs: Any, **options: Any) -> Non
         raise AssertionError(report)
 
 
+@np.errstate(all="ignore")
 def jacobian(f: Callable[..., Any], x: Any) -> Array:
     """∂f(x)/∂x according to `backward`, of shape f(x).shape + x.shape."""
     subject = subject_of(f, [x], seed=0)
@@ -56,6 +57,7 @@ def jacobian(f: Callable[..., Any], x: Any) -> Array:
     return rows.reshape(y.shape + subject.shapes[0])
 
 
+@np.errstate(all="ignore")
 def step_size_sweep(
     f: Callable[..., Any], *inputs: Any, backward: Callable[..., Any] | None = None, seed: int = 0
 ) -> dict[str, Array]:

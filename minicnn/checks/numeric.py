@@ -1,6 +1,7 @@
 """Derivatives from values alone. Each takes `line`, the function t ↦ f(x + t v), at t = 0."""
 
 import math
+import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -27,7 +28,8 @@ def complex_step(line: Line, h: float = 2.0**-200) -> Array:
 
     Nothing is subtracted, so h can be tiny; and the real part stays put, so no branch changes.
     """
-    return line(1j * h).imag / h
+    with warnings.catch_warnings(action="error", category=np.exceptions.ComplexWarning):
+        return line(1j * h).imag / h
 
 
 def central(line: Line, h: float) -> Array:

@@ -31,10 +31,10 @@ class Unfit(TypeError):
 
 def inconclusive_if_unfit(check: Callable[P, Report]) -> Callable[P, Report]:
     @functools.wraps(check)
+    @np.errstate(all="ignore")  # the checks try points outside the domain of f
     def guarded(*args: P.args, **kwargs: P.kwargs) -> Report:
         try:
-            with np.errstate(all="ignore"):
-                return check(*args, **kwargs)
+            return check(*args, **kwargs)
         except Unfit as reason:
             return Report("inconclusive", str(reason))
 
@@ -86,7 +86,7 @@ class Subject(ABC):
 
     def scores(self) -> list[Array]:
         """Arrays inside f to which a mask may have been added, with their rows on the last axis."""
-        return [x.reshape(shape) for x, shape in zip(self.point, self.shapes)]
+        return self.shaped(self.point)
 
     def repeats(self, other: "Subject") -> bool:
         pairs = zip(self.outputs(self.point), other.outputs(self.point))
@@ -110,8 +110,11 @@ class Subject(ABC):
         self.shapes.append(array.shape)
         self.point.append(array.astype(np.float64).ravel())
 
+    def shaped(self, point: Point) -> list[Array]:
+        return [x.reshape(shape) for x, shape in zip(point, self.shapes)]
+
     def arrays(self, point: Point) -> dict[str, Array]:
-        return {name: x.reshape(shape) for name, x, shape in zip(self.names, point, self.shapes)}
+        return dict(zip(self.names, self.shaped(point)))
 
     def arguments(self, change: Callable[[str, Any], Any]) -> list[Any]:
         return [self.map_leaves(change, x, f"input {i}") for i, x in enumerate(self.inputs)]
@@ -177,8 +180,7 @@ class Subject(ABC):
         np.random.seed(self.seed % 2**32)  # noqa: NPY002
         random.seed(self.seed)
         try:
-            with np.errstate(all="ignore"):
-                yield
+            yield
         finally:
             np.random.set_state(saved[0])  # noqa: NPY002
             random.setstate(saved[1])

@@ -3,7 +3,6 @@
 import contextlib
 import inspect
 import sys
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -88,7 +87,7 @@ class OfTensors(Subject):
 
     @contextlib.contextmanager
     def _at(self, point: Point, device: str | None = None) -> Iterator[None]:
-        values = self.constants | dict(zip(self.variables, map(np.reshape, point, self.shapes)))
+        values = self.constants | dict(zip(self.variables, self.shaped(point)))
         saved = {x: (x.data, x.node) for x in values}
         attributes = [(module, vars(module)) for module in self.modules]
         self.device = device
@@ -104,8 +103,6 @@ class OfTensors(Subject):
                 portable_masks(),
                 complex_step() if _is_complex(point) else contextlib.nullcontext(),
                 using_device(device or default_device()),
-                np.errstate(all="ignore"),
-                warnings.catch_warnings(action="error", category=np.exceptions.ComplexWarning),
             ):
                 yield
         finally:
@@ -140,8 +137,8 @@ class Adapter(OfTensors):
             self.own[name] = self.variable(x)
             self.hold(name, self.own[name])
         in_reach = Module()  # a module finds tensors in other modules, lists and dicts
-        vars(in_reach).update(named_by(f))
-        vars(in_reach).update({k: x for k, x in self.given().items() if isinstance(x, Module)})
+        given = {name: x for name, x in self.given().items() if isinstance(x, Module)}
+        vars(in_reach).update(named_by(f) | given)
         self.modules = [module for _, module in in_reach.named_modules()]
         for name, parameter in in_reach.named_parameters():
             self.hold(f"parameter {name.lstrip('.')}", parameter)
@@ -179,12 +176,9 @@ class Adapter(OfTensors):
 
     def scores(self) -> list[Array]:
         calls = self.calls(self.point)
-        inputs = [(x, call.options.get("axis")) for call in calls for x in call.arrays[:1]]
-        return [
-            np.moveaxis(to_device(x, "cpu"), axis if type(axis) is int else -1, -1)
-            for x, axis in inputs
-            if x is not None and x.ndim > (axis if type(axis) is int else 0)
-        ]
+        found = [(x, call.options.get("axis")) for call in calls for x in call.arrays[:1]]
+        found = [(x, axis if type(axis) is int else -1) for x, axis in found if x is not None]
+        return [np.moveaxis(to_device(x, "cpu"), k, -1) for x, k in found if x.ndim > max(k, 0)]
 
     def like(self, array: Array, given: Any) -> Any:
         if isinstance(given, Tensor):

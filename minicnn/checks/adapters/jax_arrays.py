@@ -90,7 +90,7 @@ class Adapter(Subject):
     def _call(self, function: Callable[..., Any], point: Point, *more: Array) -> list[Array]:
         program = self._trace(function, *more) if self.is_widened else None
         with self._in_float64():
-            arrays = [jnp.array(x) for x in (*self.arrays(point).values(), *more)]
+            arrays = [jnp.array(x) for x in (*self.shaped(point), *more)]
             return [*map(_numpy, evaluate(program, arrays) if program else function(*arrays))]
 
     def _trace(self, function: Callable[..., Any], *more: Array) -> Any:
@@ -98,7 +98,7 @@ class Adapter(Subject):
 
     def _trace_in_float64(self) -> Any:
         with self._in_float64():
-            return trace(self._run, list(self.arrays(self.point).values()))
+            return trace(self._run, self.shaped(self.point))
 
     def _insists_on_float32(self) -> bool:
         """As `x.astype(jnp.float32)` does, or `lax.conv` with a float32 kernel."""
@@ -122,7 +122,7 @@ class Adapter(Subject):
         moved = set(map(id, code.invars))
         wanted = {id(x) for step in code.eqns for x in step.invars} | set(map(id, code.outvars))
         with self._in_float64():
-            *taken, _ = steps(program, [jnp.array(x) for x in self.arrays(point).values()])
+            *taken, _ = steps(program, [jnp.array(x) for x in self.shaped(point)])
         for step, inputs in taken:
             varying = [i for i, x in enumerate(step.invars) if id(x) in moved]
             used = [i for i, y in enumerate(step.outvars) if id(y) in wanted and is_float(y.aval)]

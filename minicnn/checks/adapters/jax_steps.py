@@ -57,19 +57,16 @@ def alone(step: Any, inputs: Sequence[Any]) -> list[Any]:
     """One step as it was traced, as a function that JAX can differentiate."""
     names, results = ([core.Var(x.aval) for x in side] for side in (step.invars, step.outvars))
     copy = step.replace(invars=names, outvars=results)
-    info = core.DebugInfo("gradcheck", "one step", None, None)
-    program = core.ClosedJaxpr(core.Jaxpr([], names, results, [copy], step.effects, info), [])
-    typed = [
-        x if x.dtype == y.aval.dtype else x.astype(y.aval.dtype) for x, y in zip(inputs, names)
-    ]
-    return core.jaxpr_as_fun(program)(*typed)
+    code = step.params["call_jaxpr"].jaxpr.replace(invars=names, outvars=results, eqns=[copy])
+    typed = [x.astype(name.aval.dtype) for x, name in zip(inputs, names)]
+    return core.jaxpr_as_fun(core.ClosedJaxpr(code, []))(*typed)
 
 
 def narrows(code: Any) -> bool:
-    """Whether a step makes a narrower float of a float64."""
+    """Whether a step, here or in a program inside a step, makes a narrower float of a float64."""
     return any(
         (_is_narrow(step.params.get("new_dtype")) and _is_wide(step.invars[0].aval))
-        or any(map(narrows, core.jaxprs_in_params(step.params)))
+        or any(narrows(x) for x in jax.tree.leaves([*step.params.values()]) if hasattr(x, "eqns"))
         for step in code.eqns
     )
 

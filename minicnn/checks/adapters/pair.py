@@ -1,6 +1,5 @@
 """A forward function and a backward function of plain NumPy arrays."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -47,10 +46,7 @@ class Pair(Subject):
             del self.names[i], self.shapes[i], self.point[i]
 
     def outputs(self, point: Point) -> list[Array]:
-        with (
-            self.global_generators_held(),
-            warnings.catch_warnings(action="error", category=np.exceptions.ComplexWarning),
-        ):
+        with self.global_generators_held():
             return [_host(y) for y in leaves(self.f(*self._copies(point))).values()]
 
     def scores(self) -> list[Array]:
