@@ -81,6 +81,8 @@ def test_a_module_in_training_mode_is_checked_and_left_as_it_was():
     with torch.no_grad():
         assert mc.gradcheck(model, X) and mc.gradcheck(lambda: model(X).square().sum())
         assert not torch.is_grad_enabled()
+    with torch.inference_mode():
+        assert mc.gradcheck(model, X + 1)
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     assert torch.equal(state, torch.get_rng_state()) and torch.get_default_dtype() == torch.float32
     assert model.training and all(p.grad is None for p in model.parameters())

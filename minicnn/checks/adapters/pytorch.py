@@ -177,7 +177,7 @@ class Adapter(Subject):
         def saw(func: Any, args: Any, kwargs: Any, result: Any) -> None:
             made.update({id(y): y for y in _tensors(result)})
 
-        with contextlib.ExitStack() as undo:
+        with self._settings() as undo:
             for owner, x in (named_by(self.f) | self.given()).items():
                 if isinstance(x, torch.nn.Module):
                     enter(x)
@@ -186,7 +186,7 @@ class Adapter(Subject):
                 elif isinstance(x, torch.nn.Parameter) or getattr(x, "requires_grad", 0) is True:
                     meet(x, f"parameter {owner}")
             undo.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(enter))
-            with self._settings(), Float64(meet, saw):
+            with Float64(meet, saw):
                 outputs = self._run(self.point)[0]
         for name, x in found.values():
             if x.requires_grad and x.is_leaf and x.is_floating_point():
@@ -201,18 +201,18 @@ class Adapter(Subject):
             return x.detach() if id(x) in self.held and not x.is_leaf else x
 
         arrays = self.arrays(point)
-        with contextlib.ExitStack() as undo:
+        with self._settings() as undo:
             for module in self.modules:
                 self._protect(module, undo)
             for x, values in self.held.values():
                 self._swap(x, values, undo)
             for name, x in self.parameters.items():
                 self._swap(x, torch.from_numpy(arrays[name]).to(x.device), undo)
-            with self._settings(), Float64(meet, saw):
+            with Float64(meet, saw):
                 yield
 
     @contextlib.contextmanager
-    def _settings(self) -> Iterator[None]:
+    def _settings(self) -> Iterator[contextlib.ExitStack]:
         with contextlib.ExitStack() as undo:
             undo.callback(torch.set_default_dtype, torch.get_default_dtype())
             torch.set_default_dtype(torch.float64)
@@ -222,7 +222,7 @@ class Adapter(Subject):
             if "torch._dynamo" in sys.modules:
                 undo.enter_context(torch.compiler.set_stance("force_eager"))
             with self.global_generators_held(), torch.inference_mode(False), torch.enable_grad():
-                yield
+                yield undo
 
     def _swap(self, x: Any, values: Any, undo: contextlib.ExitStack) -> None:
         """Let x hold these values for now. f may write to them, as to running statistics."""
