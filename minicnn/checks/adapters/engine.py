@@ -175,10 +175,12 @@ class Adapter(OfTensors):
         return [OneOp(call, self.seed) for call in calls if call.output.size]
 
     def scores(self) -> list[Array]:
-        calls = self.calls(self.point)
-        found = [(x, call.options.get("axis")) for call in calls for x in call.arrays[:1]]
-        found = [(x, axis if type(axis) is int else -1) for x, axis in found if x is not None]
-        return [np.moveaxis(to_device(x, "cpu"), k, -1) for x, k in found if x.ndim > max(k, 0)]
+        found = []
+        for call in self.calls(self.point):
+            axis = given if type(given := call.options.get("axis")) is int else -1
+            rows = [x for x in call.arrays[:1] if x is not None and x.ndim > max(axis, 0)]
+            found += [np.moveaxis(to_device(x, "cpu"), axis, -1) for x in rows]
+        return found
 
     def like(self, array: Array, given: Any) -> Any:
         if isinstance(given, Tensor):
