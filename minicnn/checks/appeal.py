@@ -22,13 +22,8 @@ def along_reachable_directions(whole: Subject, number: int, fault: Finding) -> F
         return fault  # to leave the domain is no small error
     variables = [i for i, x in enumerate(part.point) if x.size]
     again = judge(Site(part, part.point, "richardson", reach=reach), variables)
-    limits = {  # on what is left of the error
-        "pass": 1e-4,
-        "kink": 1e-4,
-        "fail": 1e-7,  # the direction is itself measured, so a trace may remain
-        "unsettled": 1e-1,
-        "faint": 0,
-    }
+    # The share of the error that may be left. The direction is itself measured, so a trace remains.
+    limits = {"pass": 1e-4, "kink": 1e-4, "fail": 1e-7, "unsettled": 1e-1, "faint": 0}
     left = again.error + again.tolerance
     if again.outcome == "fail" and limits["fail"] <= left / fault.error < 1e-3:
         note = f"along directions that its input can take, the error is only about {left:.0e}"

@@ -30,14 +30,11 @@ def check_causal(f: Callable[..., Any], x: Any, seed: int = 0) -> Report:
     if not any(timed := [y.shape[:2] == (B, T) for y in probe.outputs]):
         raise ValueError(f"an output of f must have the batch and time of x, {B, T}")
     time = np.broadcast_to(np.arange(T), (B, T))
-    cases = [
-        (s, time >= s, [time < s if is_timed else np.array(False) for is_timed in timed])
-        for s in range(1, T)
-    ]
+    left_out = np.array(False)
+    cases = [(s, time >= s, [time < s if k else left_out for k in timed]) for s in range(1, T)]
     report = probe.search(cases, "no output depends on a later input")
-    untimed = [i for i, is_timed in enumerate(timed) if not is_timed]
-    skipped = (f"output {i} has no time axis, so it was left out" for i in untimed)
-    return Report(report.verdict, report.summary, (*report.details, *skipped))
+    notes = (f"output {i} was left out: it has no time axis" for i, k in enumerate(timed) if not k)
+    return Report(report.verdict, report.summary, (*report.details, *notes))
 
 
 @inconclusive_if_unfit
@@ -51,12 +48,9 @@ def check_padding(f: Callable[..., Any], x: Any, lengths: Any, seed: int = 0) ->
     if sizes.shape != (B,) or not np.all((sizes >= 0) & (sizes <= T)):
         raise ValueError(f"lengths must be {B} numbers from 0 to {T}, not {sizes}")
     padding, longest = np.arange(T) >= sizes[:, None], int(sizes.max(initial=0))
-    real = [
-        ~padding[:, :longest]
-        if y.shape[:2] in ((B, T), (B, longest))
-        else np.ones(y.shape[:1], bool)
-        for y in probe.outputs
-    ]
+    timed = [y.shape[:2] in ((B, T), (B, longest)) for y in probe.outputs]
+    whole = [np.ones(y.shape[:1], bool) for y in probe.outputs]
+    real = [~padding[:, :longest] if is_timed else rows for is_timed, rows in zip(timed, whole)]
     shortest = int(sizes.min(initial=T))
     cases = [(s, padding & (np.arange(T) >= s), real) for s in range(shortest, T)]
     contents = probe.search(cases, "no real output depends on what the padding holds")
@@ -136,9 +130,8 @@ class Probe:
         self.subject.require_repeatable()
         compared = False
         for s, hidden, protected in reversed(cases):  # from the end: the first s to leak is guilty
-            values = np.concatenate(
-                [[], *(_cut(y, m)[m].ravel() for y, m in zip(self.outputs, protected))]
-            )
+            kept = (_cut(y, mask)[mask].ravel() for y, mask in zip(self.outputs, protected))
+            values = np.concatenate([[], *kept])
             if np.isnan(values).any():
                 return Report("inconclusive", "f's output holds a NaN")
             for other in self.replacements():

@@ -9,7 +9,6 @@ import copy
 import functools
 import inspect
 import random
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ParamSpec, Self
 
@@ -41,7 +40,7 @@ def inconclusive_if_unfit(check: Callable[P, Report]) -> Callable[P, Report]:
     return guarded
 
 
-class Subject(ABC):
+class Subject:
     """f(*inputs) as a function of its variables: its float inputs and the parameters it uses."""
 
     part_kind = "op"  # what this library calls a function with a backward pass of its own
@@ -65,9 +64,9 @@ class Subject(ABC):
         self.mode: dict[str, bool] = {}  # attributes that f's modules have during a call
         self.op_name, self.source = "", ""  # of a part: its name, and its file and line
 
-    @abstractmethod
     def outputs(self, point: Point) -> list[Array]:
         """Every array in f's result."""
+        raise NotImplementedError
 
     def backward(self, point: Point, upstream: Array) -> Gradients:
         """What the backward pass says for this upstream gradient."""
@@ -129,9 +128,8 @@ class Subject(ABC):
         """Beside float arrays, a Python float is a setting, such as a dropout rate."""
         arrays = {k: np.array(x) if is_list_of_numbers(x) else x for k, x in self.given().items()}
         arrays = {k: x for k, x in arrays.items() if is_own(x) or is_array(x)}
-        for name, x in arrays.items():
-            if "complex" in str(x.dtype):
-                raise Unfit(f"{name} is complex: give f its real and imaginary parts instead")
+        if names := [name for name, x in arrays.items() if "complex" in str(x.dtype)]:
+            raise Unfit(f"{names[0]} is complex: give f its real and imaginary parts instead")
         return {k: x for k, x in arrays.items() if is_float(x)} or self.float_numbers()
 
     def float_numbers(self) -> dict[str, Array]:

@@ -8,18 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ... import backend
 from ...autograd import Call, Node, Tensor, grad, no_grad, recording, watch
-from ...backend import (
-    Array,
-    complex_step,
-    default_device,
-    device_of,
-    is_array,
-    portable_masks,
-    seeded,
-    to_device,
-    using_device,
-)
+from ...backend import Array, device_of, is_array, to_device
 from ...nn import Module
 from ..nests import leaves
 from ..subject import Gradients, Point, Subject, Unfit, is_float, named_by, source_of
@@ -99,10 +90,10 @@ class OfTensors(Subject):
                 x.adopt(to_device(array, device or x.device))
                 x.node = None
             with (
-                seeded(self.seed),  # the same dropout masks every time
-                portable_masks(),
-                complex_step() if _is_complex(point) else contextlib.nullcontext(),
-                using_device(device or default_device()),
+                backend.seeded(self.seed),  # the same dropout masks every time
+                backend.portable_masks(),
+                backend.complex_step() if _is_complex(point) else contextlib.nullcontext(),
+                backend.using_device(device or backend.default_device()),
             ):
                 yield
         finally:

@@ -9,7 +9,7 @@ import numpy as np
 from jax.extend import core
 
 NARROW = tuple(map(np.dtype, (jnp.float32, jnp.float16, jnp.bfloat16)))
-CALLS = "jit", "pjit", "closed_call", "remat2", "checkpoint", "custom_jvp_call", "custom_vjp_call"
+CALLS = "jit", "closed_call", "remat2", "checkpoint", "custom_jvp_call", "custom_vjp_call"
 
 
 def trace(f: Callable[..., Any], inputs: Sequence[Any]) -> Any:
