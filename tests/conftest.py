@@ -3,13 +3,14 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
+from threadpoolctl import threadpool_limits
 
 import minicnn as mc
 
 from .support import toy_pairs
 
-# The workers share the cores, so OpenBLAS's idle threads must sleep and not spin.
-os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+# The workers that pytest starts next have a core each, where a BLAS's threads would only wait.
+os.environ["OMP_NUM_THREADS"] = "1"
 
 common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=25, derandomize=True, **common)
@@ -37,6 +38,12 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def _seed():
     mc.seed(0)
+
+
+@pytest.fixture
+def two_threads():
+    with threadpool_limits(2):
+        yield
 
 
 @pytest.fixture(params=["numba", "arrays"])

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.accel
 
 @settings(max_examples=max(3, settings().max_examples // 10))
 @given(st.data())
-def test_every_twin_equals_its_plain_form(data):
+def test_every_twin_equals_its_plain_form(two_threads, data):
     for name, work in twin_cases(data.draw(draws())).items():
         assert (report := check_twins(work)), (name, report)
 

@@ -12,7 +12,7 @@ import minicnn as mc
 from minicnn import backend
 
 
-def test_parallel_map_keeps_order_context_and_the_blas_setting():
+def test_parallel_map_keeps_order_context_and_the_blas_setting(two_threads):
     threads = backend.thread_count()
     with mc.no_grad():
         results = backend.parallel_map(lambda i: (i, mc.autograd.is_recording()), range(20))

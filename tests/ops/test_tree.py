@@ -111,7 +111,7 @@ def test_many_pieces_give_what_one_does(kernels, monkeypatch, K, D):
 
 
 @pytest.mark.cpu_only
-def test_every_run_gives_the_same_bits(kernels):
+def test_every_run_gives_the_same_bits(kernels, two_threads):
     rng = np.random.default_rng(0)
     x, w = leaves(*(rng.standard_normal((rows, 256), np.float32) for rows in (20_000, 255)))
     first, second = (mc.grad(ops.fast_feedforward(x, w, w), [x, w], x.data) for _ in range(2))

@@ -93,7 +93,7 @@ def test_mixed_batches_hold_targets_of_many_lengths(tmp_path):
         {"optimizer": "nesterov", "schedule": "plateau", "lr": 0.25, "valid_every": 2},
     ],
 )
-def test_stopping_and_resuming_changes_no_bit(tmp_path, monkeypatch, options):
+def test_stopping_and_resuming_changes_no_bit(two_threads, tmp_path, monkeypatch, options):
     monkeypatch.setattr(mc.training.step, "MIN_SHARD_SIZE", 8192)  # the larger batches get shards
     train(tmp_path / "straight", 20, **options)
     train(tmp_path / "resumed", 7, **options)

@@ -20,7 +20,7 @@ def test_a_folder_of_format_1_opens_and_resumes(tmp_path):
     assert resumed.translate(["katze"]) == ["cat"]
 
 
-def test_the_batch_size_changes_nothing(toy_model):
+def test_the_batch_size_changes_nothing(toy_model, two_threads):
     translator, lines = mc.Translator.load(toy_model), [s for s, _ in toy_pairs(40, seed=3)]
     lines[3:5] = "", " \t"
     expected = [translator.translate([line])[0] for line in lines]
