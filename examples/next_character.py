@@ -10,6 +10,7 @@ from pydoc_data.topics import topics
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 import minicnn as mc
 
@@ -20,7 +21,7 @@ FORESTS = [(1, 10), (4, 8), (16, 6)]
 
 class Model(mc.nn.Module):
     def __init__(self, alphabet, width, trees, depth):
-        self.embedding = mc.nn.Embedding(alphabet, width // CONTEXT, variance=1)
+        self.embedding = mc.nn.Embedding(alphabet, width // CONTEXT, options.variance)
         self.layer = mc.nn.FastFeedForward(width, depth, trees) if trees else None
         self.output = mc.nn.Linear(width, alphabet)
 
@@ -58,6 +59,7 @@ def trial(trees, depth):
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("text", nargs="?", help="a text file (default: Python's own help pages)")
 parser.add_argument("--width", type=int, default=128, help=f"a multiple of {CONTEXT}")
+parser.add_argument("--variance", type=float, default=0.01, help="of the embedding at the start")
 parser.add_argument("--steps", type=int, default=2000)
 parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--plot", default="next_character.png")
@@ -86,9 +88,11 @@ for i, axes in enumerate(figure.subplots(1, 2, sharey=True), 1):
     axes.semilogx(dense[:, i], dense[:, 0], "o-", label="dense")
     axes.semilogx(forests[:, i], forests[:, 0], "^", label="trees")
     for (trees, depth), found in zip(DENSE + FORESTS, [*dense, *forests]):
-        name = f"{trees}×{depth}" if depth > 1 else trees
-        axes.annotate(name, found[[i, 0]], xytext=(4, 4), textcoords="offset points", size=8)
+        name, offset = (f"{trees}×{depth}", (-10, -12)) if depth > 1 else (trees, (4, 4))
+        axes.annotate(name, found[[i, 0]], xytext=offset, textcoords="offset points", size=8)
     axes.set(xlabel=titles[i - 1], ylabel="held-out bits per character" if i == 1 else "")
     axes.margins(0.12)
+    axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}")
+    axes.minorticks_off()
 axes.legend(title=f"width {options.width}")
 figure.savefig(options.plot, dpi=110)

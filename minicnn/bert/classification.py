@@ -18,10 +18,6 @@ from .trees import fit_trees
 
 MAX_TOKENS = 4096  # in a batch, which bounds the memory that long texts take
 SWAPPED = 0.12  # the share of the tokens that are replaced, to show trees words beyond the data
-FASTER: dict[str, float] = {
-    "ffn.w_out": 12,
-    "embedding.weight": 4,
-}  # times the rate, when trees follow a dense model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,36 +32,25 @@ class FinetuneRecipe(training.Recipe):
 
     def make_optimizer(self, model: Any) -> nn.Optimizer:
         named = {name: p for name, p in model.named_parameters() if p.requires_grad}
-        vars(trained := nn.Module()).update(named)
-        optimizer = super().make_optimizer(trained)
         if self.optimizer != "adam":
-            return optimizer
+            vars(trained := nn.Module()).update(named)
+            return super().make_optimizer(trained)
+        betas = 0.9, 0.98 if self.trees else 0.999
+        adam = UnevenAdam(named.values(), self.lr, betas, 1e-8, self.clip_norm, self.weight_decay)
         if self.trees:
-            factors = {
-                p: k for end, k in FASTER.items() for n, p in named.items() if n.endswith(end)
-            }
-            return UnevenAdam(optimizer, factors)
-        # The lower a layer, the more general what it knows, and the less it should move.
-        layers = enumerate(reversed(model.bert.layers))
-        factors = {
-            p: 0.27 ** (i / model.bert.config.layers) for i, x in layers for p in x.parameters()
-        }
-        return UnevenAdam(
-            optimizer, factors | dict.fromkeys(model.head.parameters(), 5), (0.9, 0.999)
-        )
+            adam.factors = {layer.ffn.w_out: 20 for layer in model.bert.layers}
+            adam.factors[model.bert.embedding.weight] = 7
+        else:  # the lower a layer, the more general what it knows, and the less it should move
+            adam.factors = dict.fromkeys(model.head.parameters(), 5)
+            for i, layer in enumerate(layers := model.bert.layers[::-1]):
+                adam.factors |= dict.fromkeys(layer.parameters(), 0.27 ** (i / len(layers)))
+        return adam
 
 
 class UnevenAdam(nn.Adam):
     """Adam with a factor on the learning rate of some parameters."""
 
-    def __init__(
-        self,
-        plain: nn.Optimizer,
-        factors: dict[Tensor, float],
-        betas: tuple[float, float] = (0.9, 0.98),
-    ) -> None:
-        vars(self).update(vars(plain))
-        self.factors, self.betas = factors, betas
+    factors: dict[Tensor, float]
 
     def rule(self, p: Tensor, *arguments: Any) -> tuple[Array, ...]:
         own = copy.copy(self)  # other threads are moving other parameters

@@ -41,8 +41,9 @@ def finetune(
     are 2 `epochs`, and up to 20 of a small table. `options` are fields of `FinetuneRecipe`, or
     `max_steps`, `save_every`, `resume` and `overwrite` as in `minicnn.train`.
 
-    With `trees=(K, D)`, trees are fitted to a dense classifier, and then trained to follow it. If
-    `folder` is no classifier of these labels, one is first trained to its end, in `out`/dense.
+    With `trees=(K, D)`, trees are fitted to a dense classifier, and then trained to follow it, by
+    default for half as long. If `folder` is no classifier of these labels, one is first trained to
+    its end, in `out`/dense.
     """
     given = {"training": train, "validation": valid}
     pairs = {name: read_labelled(name, given[name], encoding, columns) for name in given}
@@ -61,10 +62,11 @@ def finetune(
         if not 0 < epochs <= 1e6:
             raise ValueError(f"epochs must be above 0 and at most a million, not {epochs}")
         options.setdefault("total_steps", max(1, round(epochs * epoch)))
-    steps = options.get("total_steps", min(max(2 * epoch, 300), 20 * epoch))
 
     def run(home: File, options: dict[str, Any]) -> None:
-        lr = (1.5e-4 if options.get("trees") else 1e-4) * 768 / config.width
+        lr, passes = (7e-5, 1) if options.get("trees") else (1e-4, 2)
+        lr *= 768 / config.width
+        steps = options.get("total_steps", passes * min(max(epoch, 150), 10 * epoch))
         recipe = FinetuneRecipe(
             lr=lr, total_steps=steps, warmup=steps // 10, valid_every=-(-steps // 6)
         )

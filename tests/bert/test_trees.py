@@ -59,5 +59,7 @@ def test_identical_tokens_give_small_weights():
 def test_uneven_adam_moves_the_chosen_parameters_further():
     slow, fast = leaves([0.0], [0.0])
     (slow + fast).backward()
-    UnevenAdam(mc.nn.Adam([slow, fast], lr=0.1), {fast: 3}).step()
+    adam = UnevenAdam([slow, fast], lr=0.1)
+    adam.factors = {fast: 3}
+    adam.step()
     assert_close([slow.item(), fast.item()], [-0.1, -0.3], 1e-7)
