@@ -11,7 +11,6 @@ from . import (
     packing,
     ranking,
     replay,
-    shards,
     special,
     sums,
     weights,

@@ -11,8 +11,7 @@ from ..bert.language_model import filled
 from .lines import Report, answer_lines
 from .options import Commands, add_recipe, trees
 
-TRAINING = "--out --max-steps --device --encoding --resume --overwrite"
-SAVE_EVERY: dict[str, Any] = {"type": int, "metavar": "N", "help": "updates between checkpoints"}
+TRAINING = "--out --max-steps --save-every --device --encoding --resume --overwrite"
 
 
 def declare(commands: Commands) -> None:
@@ -22,7 +21,6 @@ def declare(commands: Commands) -> None:
     add = commands.add(pretrain, TRAINING)
     add("--train", required=True, metavar="FILE", help="plain text")
     add("--valid", required=True, metavar="FILE", help="plain text")
-    add("--save-every", **SAVE_EVERY)
     add("--preset", choices=bert.PRESETS, help="values for the options below (default: small)")
     add_recipe(add, bert.PretrainRecipe, trees=trees)
 
@@ -32,7 +30,6 @@ def declare(commands: Commands) -> None:
     add = commands.add(finetune, f"folder --columns {TRAINING}")
     add("--train", required=True, metavar="FILE", help="a table of text and label, with a header")
     add("--valid", required=True, metavar="FILE", help="another such table")
-    add("--save-every", **SAVE_EVERY)
     add("--epochs", type=float, metavar="N", help="(default: 2, and up to 20 of a small table)")
     add_recipe(add, bert.FinetuneRecipe, trees=trees)
 

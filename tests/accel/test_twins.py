@@ -26,10 +26,8 @@ def test_every_twin_equals_its_plain_form(two_threads, data):
         assert (report := check_twins(work)), (name, report)
 
 
-def test_those_cases_reach_every_twin_and_every_kernel(monkeypatch):
+def test_those_cases_reach_every_twin_and_every_kernel():
     pytest.importorskip("numba")
-    for module in accel.elementwise, accel.shards:
-        monkeypatch.setattr(module, "thread_count", lambda: 2)
     with twins_that_ran() as ran:
         for work in twin_cases(Draw(0)).values():
             assert check_twins(work)
