@@ -12,7 +12,7 @@ from .loops_numba import OPTIONS
 
 # Reordering a sum lets it use vector instructions; NaN and infinity keep their meaning.
 loop = numba.njit(fastmath={"reassoc", "contract"}, **OPTIONS)
-BLOCK = 64  # tokens that stay in the cache while one tree after another passes
+BLOCK = 192  # tokens that stay in the cache while one tree after another passes
 PICKS = 12  # rows of a token that are taken together: about one tree's
 
 

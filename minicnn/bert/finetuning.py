@@ -105,6 +105,10 @@ def choose_labels(train: list[Pair], valid: list[Pair]) -> tuple[str, ...]:
             f"nearly every training text has a label of its own, such as {labels[0][:40]!r}: "
             "name the column of texts and then that of labels with --columns"
         )
+    spellings: dict[str, str] = {}
+    for label in labels:
+        if (other := spellings.setdefault(label.casefold(), label)) != label and len(label) > 1:
+            raise ValueError(f"the labels {other!r} and {label!r} differ only in case: unify them")
     if unseen := {label for _, label in valid}.difference(labels):
         raise ValueError(f"the validation label {min(unseen)!r} never occurs in the training data")
     return tuple(labels)

@@ -94,3 +94,8 @@ def test_trees_follow_the_classifier_that_they_are_given(converted, tmp_path):
     assert not (tmp_path / "b/dense").exists()
     for one, other in zip(first.parameters(), second.parameters(), strict=True):
         assert_close(one, other, 1e-6 if first.device == "gpu" else 0)
+
+
+def test_labels_that_differ_only_in_case_are_refused():
+    with pytest.raises(ValueError, match="'Good' and 'good'"):
+        mc.bert.finetuning.choose_labels([("a", "good"), ("b", "Good"), ("c", "bad")], [])
