@@ -27,7 +27,7 @@ def is_real(x: Array, *_: Any) -> bool:
 
 
 def compiles(x: Array, *_: Any) -> bool:
-    return x.dtype.char in "fd" and has_numba()
+    return is_real(x) and has_numba()
 
 
 def is_long(weights: Array, x: Array, ids: Array, rows: int) -> bool:
@@ -141,10 +141,8 @@ def dot_compiled(xp: ArrayModule, x: Array, table: Array, ids: Array) -> Array:
 
 @numba_twin(of=gather_sum, when=compiles)
 def sum_compiled(xp: ArrayModule, weights: Array, table: Array, ids: Array) -> Array:
-    out, loop = (
-        aligned_empty((len(ids), table.shape[1]), table.dtype),
-        numba_module("rows").gather_sum,
-    )
+    out = aligned_empty((len(ids), table.shape[1]), table.dtype)
+    loop = numba_module("rows").gather_sum
     share(loop, len(ids), out.size * ids.shape[1], weights, whole(table), ids, out)
     return out
 
@@ -154,9 +152,8 @@ def scatter_compiled(xp: ArrayModule, weights: Array, x: Array, ids: Array, rows
     out, loop = aligned_empty((rows, x.shape[1]), x.dtype), numba_module("rows").scatter_sum
     ends = [rows]
     if x.size * ids.shape[1] + out.size >= THREADED_WORK:
-        effort = np.cumsum(
-            np.bincount(ids.ravel(), minlength=rows) + 4
-        )  # a row must be fetched too
+        # Each row must be fetched too.
+        effort = np.cumsum(np.bincount(ids.ravel(), minlength=rows) + 4)
         ends = [*np.searchsorted(effort, [stop for _, stop in spans(effort[-1])[:-1]]), rows]
     parallel_map(lambda span: loop(*span, weights, whole(x), ids, out), [*zip([0, *ends], ends)])
     return out

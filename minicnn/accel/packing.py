@@ -62,10 +62,8 @@ def moves_as_one(optimizer: Optimizer, moving: list[Tensor], scale: float) -> bo
 @twin(of=move_all, device="gpu", when=moves_as_one)
 def move_packed(xp: ArrayModule, optimizer: Optimizer, moving: list[Tensor], scale: float) -> None:
     theta, g, *buffers = map(pack, zip(*((p.data, p.grad, *optimizer.buffers[p]) for p in moving)))
-    shapes, results = (
-        tuple(p.shape for p in moving),
-        optimizer.rule(moving[0], theta, g, scale, *buffers),
-    )
+    shapes = tuple(p.shape for p in moving)
+    results = optimizer.rule(moving[0], theta, g, scale, *buffers)
     for p, values, *state in zip(moving, *(unpack(flat, shapes) for flat in results)):
         p.adopt(values)
         optimizer.buffers[p] = state

@@ -38,9 +38,7 @@ def move_by_size(xp: ArrayModule, optimizer: Optimizer, moving: list[Tensor], sc
     if moves_as_one(optimizer, small, scale):
         move_packed(xp, optimizer, small, scale)
         moving = [p for p in moving if p.size > SMALL]
-    largest_first, large = (
-        sorted(moving, key=lambda p: -p.size),
-        sum(p.size for p in moving) > THREADED,
-    )
+    largest_first = sorted(moving, key=lambda p: -p.size)
+    large = sum(p.size for p in moving) > THREADED
     with sustained() if large else contextlib.nullcontext():
         parallel_map(lambda p: optimizer.move(p, scale), largest_first, large)
