@@ -19,8 +19,10 @@ def declare(commands: Commands) -> None:
     add("--init", metavar="DIR", help="start from this model, with its shape and tokenisers")
     about = "values for the options below (default: iwslt; with --init, a gentler schedule)"
     add("--preset", choices=seq2seq.PRESETS, help=about)
-    shapes = {"encoder_layers": layers, "decoder_layers": layers}
-    add_recipe(add, seq2seq.Recipe, out_embed_dim=int, trees=trees, attention=attention, **shapes)
+    shapes = {"encoder_layers": layers, "decoder_layers": layers, "trees": trees}
+    add_recipe(
+        add, seq2seq.Recipe, out_embed_dim=int, len_penalty=float, attention=attention, **shapes
+    )
 
 
 def demo(**options: Any) -> None:

@@ -31,7 +31,7 @@ def declare(commands: Commands) -> None:
 
 def add_search(add: Add) -> None:
     add("--beam", type=int, metavar="N", help="hypotheses kept; 1 is greedy (default: 5)")
-    add("--len-penalty", type=float, metavar="A", help="higher favours longer output (default: 1)")
+    add("--len-penalty", type=float, metavar="A", help="favour long output (default: the model's)")
     add("--replace-unk", action=argparse.BooleanOptionalAction, help="copy source words for <unk>")
     add("--batch-size", type=int, metavar="N", help="most sentences translated at a time")
 

@@ -12,6 +12,7 @@ from ..checks import Report, check_causal, check_padding, gradcheck
 from ..checks.draws import Draw, real
 from ..ids import PAD
 from ..models import ConvS2S, UltraFastBERT
+from ..seq2seq.consistency import disagreement
 
 Case = tuple[Any, ...]  # a function, then its inputs
 
@@ -93,6 +94,7 @@ def heavy_op_cases(d: Draw, B: int, T: int, C: int) -> dict[str, Case]:
         "weight_norm": (ops.weight_norm, d(B, T, out), d(*[(1, 1, out), (B, 1, 1)][given])),
         "layer_norm": (ops.layer_norm, d(B, T, C + 2), d(C + 2), d(C + 2)),
         "cross_entropy": (lambda x: ops.cross_entropy(x, targets, 0.2 * given, 0), d(B, T, C + 1)),
+        "disagreement": (disagreement, d(2, B * T, C + 1)),
         "glu_conv": (ops.glu_conv, x, w, b if given else None, mask),
         "causal_conv": (
             lambda *a: ops.causal_conv(*a, dilation=dilation),

@@ -7,6 +7,7 @@ from .. import training
 from ..models import ConvS2SConfig
 from ..text import TOKENIZERS
 from ..training import setting
+from .search import MAX_PENALTY
 
 Layers = tuple[tuple[int, int], ...]
 
@@ -33,12 +34,14 @@ class Recipe(training.Recipe):
     trees: tuple[int, int] | None = setting(None, "KxD: add K trees of D levels to each block")
     dropout: float = setting(0.2, "probability of dropping a value", high=0.99)
     word_dropout: float = setting(0.0, "probability of showing an input token as <unk>", high=0.99)
+    consistency: float = setting(0.0, "weight on the divergence between two dropout masks")
 
     max_tokens: int = setting(2000, "tokens on each side of a batch, with padding", low=1, high=1e6)
     mixed_batches: bool = setting(False, "sort on the longer side alone: steadier, with padding")
     label_smoothing: float = setting(0.1, "probability moved to the wrong tokens", high=1)
     scale_encoder_gradient: bool = setting(True, "as the authors do")
     keep_best: str = setting("loss", "by this measure", ("loss", "bleu", "chrf", "exact_match"))
+    len_penalty: float | None = setting(None, "for the model's searches", high=MAX_PENALTY)
 
     def __post_init__(self) -> None:
         super().__post_init__()

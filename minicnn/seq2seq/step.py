@@ -13,6 +13,7 @@ from ..models import ConvS2S
 from ..nn import Optimizer
 from ..text import Batch
 from ..training.step import update
+from .consistency import disagreement
 
 
 def train_step(
@@ -31,7 +32,9 @@ def train_step(
     return update(model, optimizer, [batch], summed_loss, width, seed, prepare, **settings)
 
 
-def inputs(shard: Batch, word_dropout: float) -> tuple[Array, ...]:
+def inputs(shard: Batch, word_dropout: float, twice: bool = False) -> tuple[Array, ...]:
+    if twice:  # each copy gets its own masks
+        shard = Batch(*(np.tile(side, (2, 1)) for side in shard))
     return *(_hide_words(ids, word_dropout) for ids in (shard.src, shard.prev)), shard.tgt
 
 
@@ -39,6 +42,22 @@ def summed_loss(
     model: ConvS2S, src: Array, prev: Array, tgt: Array, smoothing: float, **options: bool
 ) -> Tensor:
     return ops.cross_entropy(model(src, prev, **options), tgt, smoothing, ignore=PAD).sum()
+
+
+def consistent_loss(
+    model: ConvS2S,
+    src: Array,
+    prev: Array,
+    tgt: Array,
+    smoothing: float,
+    consistency: float,
+    **options: bool,
+) -> Tensor:
+    """For a batch that is there twice: the mean of its two losses, and of its two divergences."""
+    logits = model(src, prev, **options)
+    loss = ops.cross_entropy(logits, tgt, smoothing, ignore=PAD).sum()
+    apart = disagreement(logits.reshape(2, -1, logits.shape[-1]))
+    return (loss + consistency * (apart * (tgt[: len(tgt) // 2] != PAD).ravel()).sum()) / 2
 
 
 def _hide_words(ids: Array, p: float) -> Array:

@@ -10,6 +10,7 @@ from ..models.convs2s import FIRST_POSITION, ConvS2S, ConvS2SConfig
 from ..text import TOKENIZERS, Tokenizer
 from ..training import Contents, Folder, checked
 from ..training.files import CONFIG
+from .search import check_search
 
 KIND, SIDES = "translator", ("source", "target")
 
@@ -24,10 +25,11 @@ class Settings:
     lowercase_source: bool
     reverse_target: bool = False
     replace_unknown: bool = False
+    len_penalty: float = 1.0
 
 
-def contents(model: ConvS2S, source: Tokenizer, target: Tokenizer, **switches: Any) -> Contents:
-    settings = Settings(source.kind, target.kind, asdict(model.config), **switches)
+def contents(model: ConvS2S, source: Tokenizer, target: Tokenizer, **options: Any) -> Contents:
+    settings = Settings(source.kind, target.kind, asdict(model.config), **options)
     stored = {side + t.suffix: t.to_bytes() for side, t in zip(SIDES, (source, target))}
     return Contents(KIND, asdict(settings), stored)
 
@@ -39,6 +41,7 @@ def read(folder: Folder, **changes: Any) -> dict[str, Any]:
         config = ConvS2SConfig(**checked(ConvS2SConfig, fields["model"]) | changes)
         if unknown := {fields[side] for side in SIDES} - TOKENIZERS.keys():
             raise ValueError(f"the tokeniser {min(unknown)!r} is unknown")
+        check_search(1, fields["len_penalty"])
     folder.check_shapes(_shapes(config))
     for side, size in zip(SIDES, (config.src_vocab, config.tgt_vocab)):
         kind = TOKENIZERS[fields[side]]

@@ -14,7 +14,7 @@ from ..training.console import log
 from . import storage
 from .data import Dataset, learn_tokenizers
 from .recipes import PRESETS, Recipe, further
-from .step import inputs, mean_loss, summed_loss
+from .step import consistent_loss, inputs, mean_loss, summed_loss
 from .translator import Translator
 
 
@@ -66,6 +66,8 @@ class Translation(Task):
             translator = Translator(**storage.read(folder, dropout=recipe.dropout))
         else:
             translator = untrained(pairs["training"], recipe)
+        if recipe.len_penalty is not None:
+            translator.len_penalty = recipe.len_penalty
         self.translator, self.recipe, self.model = translator, recipe, translator.model
         self.data, valid = (Dataset(*named, translator, recipe) for named in pairs.items())
         self.valid_batches = [valid.batch(group) for group in valid.groups()]
@@ -78,12 +80,14 @@ class Translation(Task):
             "smoothing": recipe.label_smoothing,
             "scale_encoder_gradient": recipe.scale_encoder_gradient,
         }
+        if recipe.consistency:
+            self.loss, self.settings["consistency"] = consistent_loss, recipe.consistency
 
     def batches(self, start: int) -> Iterator[Batch]:
         return self.data.endless(self.recipe.seed, start)
 
     def prepare(self, shard: Batch) -> tuple[Array, ...]:
-        return inputs(shard, self.recipe.word_dropout)
+        return inputs(shard, self.recipe.word_dropout, twice=self.recipe.consistency > 0)
 
     def measure(self) -> dict[str, float]:
         result = {"loss": mean_loss(self.translator.model, self.valid_batches)}
@@ -100,7 +104,7 @@ def _check_shape(translator: Translator, origin: Folder, options: dict[str, Any]
     fixed |= {"out_embed_dim": config.out_embed_dim or config.embed_dim}
     asked = training.checked(Recipe, {name: options[name] for name in options if name in fixed})
     for name, value in asked.items():
-        if name != "dropout" and value not in (None, fixed[name]):
+        if name not in ("dropout", "len_penalty") and value not in (None, fixed[name]):
             raise ValueError(f"{name} is {fixed[name]} in {origin.path}, so it cannot be {value}")
 
 

@@ -47,6 +47,7 @@ class Translator:
     lowercase_source: bool = False
     reverse_target: bool = False
     replace_unknown: bool = True  # write the most attended source word in place of <unk>
+    len_penalty: float = 1.0  # for a search that is given none
 
     def __post_init__(self) -> None:
         sizes = self.model.config.src_vocab, self.model.config.tgt_vocab
@@ -75,7 +76,7 @@ class Translator:
         batch_size: int | None = None,
         on_too_long: OnTooLong = None,
         progress: OnProgress = None,
-        len_penalty: float = 1.0,
+        len_penalty: float | None = None,
         ensemble: Sequence["Translator"] = (),
     ) -> list[list[Translation]]:
         """Up to n different translations of each line, best first, from a beam of at least n.
@@ -90,6 +91,7 @@ class Translator:
         for name, count in ("batch size", batch_size), ("number of translations", n):
             if count is not None and count < 1:
                 raise ValueError(f"the {name} must be at least 1, not {count}")
+        len_penalty = self.len_penalty if len_penalty is None else len_penalty
         check_search(beam, len_penalty)
         check_search(beam := max(beam, n), len_penalty)
         lines, models = list(lines), self._models(ensemble)
@@ -177,7 +179,7 @@ class Translator:
         self,
         line: str,
         beam: int = 5,
-        len_penalty: float = 1.0,
+        len_penalty: float | None = None,
         ensemble: Sequence["Translator"] = (),
     ) -> tuple[dict[int, Array], list[str], list[str]]:
         """Translate a line: each layer's (target, source) weights, and the tokens of both sides.
@@ -186,6 +188,7 @@ class Translator:
         """
         src = np.array([[*self.encode(line), EOS]])
         limit, models = _longest_output(src.size), self._models(ensemble)
+        len_penalty = self.len_penalty if len_penalty is None else len_penalty
         tgt = beam_search(models, src, beam, max_len=limit, len_penalty=len_penalty)[0][0].tokens
         weights = forced.attention(self.model, Batch(src, np.array([tgt])))
         labels = self.source.labels(src[0, :-1].tolist()), self.target.labels(tgt[:-1])

@@ -21,7 +21,8 @@ def built_in_ops():
     """Found in the source, so that a new op with no case fails the suite."""
     return sorted(
         node.name
-        for path in Path(mc.__file__).parent.glob("ops/*.py")
+        for package in ("ops", "seq2seq")
+        for path in Path(mc.__file__).parent.glob(f"{package}/*.py")
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
         if "op" in map(ast.unparse, getattr(node, "decorator_list", []))
     )

@@ -23,6 +23,7 @@ FORMAT_1 = Path(__file__).parent / "format-1"
         ({"model": {"trees": None}}, "trees.0.bias is unknown"),
         ({"model": {"out_embed_dim": 10**6}}, "fc2.bias should be"),
         ({"model": {"max_target_length": 10**7}}, "embed_positions.weight should be"),
+        ({"len_penalty": 11}, "length penalty must lie within"),
         ({"model": {"encoder_layers": [[12, 3], [3000, 3]]}}, "convolutions.1.weight_v should be"),
     ],
 )

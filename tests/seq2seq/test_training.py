@@ -89,6 +89,7 @@ def test_mixed_batches_hold_targets_of_many_lengths(tmp_path):
     [
         {"word_dropout": 0.1, "mixed_batches": True, "reverse_target": True},
         {"optimizer": "muon", "weight_decay": 0.1, "average": 5, "accumulate": 2},
+        {"consistency": 2.0, "word_dropout": 0.1, "share_embeddings": True, "len_penalty": 1.5},
         {"tokenizer": "subwords", "trees": (2, 3), "tie_embeddings": True, "max_tokens": 900},
         {"optimizer": "nesterov", "schedule": "plateau", "lr": 0.25, "valid_every": 2},
     ],

@@ -97,3 +97,16 @@ def test_references_in_fairseqs_pieces_are_joined_like_the_output():
     translator.model.decoder.fc3.bias.data = np.array([0, 0, 0, 0, 50.0])
     assert translator.translate(["a"]) == ["lalala"]
     assert translator.evaluate([("a", "l@@ ala@@ la")])["exact_match"] == 100
+
+
+def test_a_model_keeps_its_length_penalty_until_a_search_or_a_run_names_another(tmp_path):
+    pairs, lines = toy_pairs(40), ["ein hund"]
+    options = {"tokenizer": "words", "max_length": 8, "max_steps": 3}
+    long = mc.train(pairs, pairs, tmp_path / "a", "tiny", len_penalty=9, **options)
+    assert long.translate(lines) == long.translate(lines, len_penalty=9)
+    assert long.translate(lines) != long.translate(lines, len_penalty=0)
+    assert long.attention(lines[0])[2] != long.attention(lines[0], len_penalty=0)[2]
+    start = {"init": tmp_path / "a", "max_steps": 0}
+    assert mc.train(pairs, pairs, tmp_path / "b", **start).len_penalty == 9
+    short = mc.train(pairs, pairs, tmp_path / "c", len_penalty=0, **start)
+    assert short.translate(lines) == long.translate(lines, len_penalty=0)
