@@ -44,9 +44,8 @@ class LanguageModel(Reader):
 
         def guess_group(group: Array) -> None:
             ids, mask = rows.padded(group)
-            states = self.bert.encode(ids, mask).reshape(ids.size, -1)
-            hidden = ops.embedding(states, np.flatnonzero(mask & (ids == vocabulary.mask)))
-            chances = ops.softmax(self.bert.predict(hidden)).numpy() if len(hidden) else ()
+            hidden = np.flatnonzero(mask & (ids == vocabulary.mask))
+            chances = ops.softmax(self.bert(ids, mask, hidden)).numpy() if len(hidden) else ()
             for (row, kind), p in zip([(r, k) for r in group for k in kinds[r]], chances):
                 offered = np.flatnonzero(allowed[kind])
                 best = offered[np.argsort(-p[offered], kind="stable")[:top]]

@@ -81,8 +81,7 @@ def pretrain(
 def summed_loss(
     model: LanguageModel, ids: Array, mask: Array, asked: Array, right: Array
 ) -> Tensor:
-    states = model.bert.encode(ids, mask).reshape(ids.size, -1)
-    return ops.cross_entropy(model.bert.predict(ops.embedding(states, asked)), right).sum()
+    return ops.cross_entropy(model.bert(ids, mask, asked), right).sum()
 
 
 class Pretraining(Task):

@@ -62,10 +62,8 @@ class Published:
         # From version 1 on, a tokeniser is compiled before use; `transformers` still needs 0.x.
         self.stored, self.tokenizer = stored, getattr(editable, "compile", lambda: editable)()
         self.size = self.tokenizer.get_vocab_size()
-        self.mask, ids = (
-            self.tokenizer.token_to_id(known[0]),
-            list(self.tokenizer.encode(known[0]).ids),
-        )
+        self.mask = self.tokenizer.token_to_id(known[0])
+        ids = list(self.tokenizer.encode(known[0]).ids)
         self.before, self.after = ids[: ids.index(self.mask)], ids[ids.index(self.mask) + 1 :]
 
     def encode(self, text: str) -> list[int]:

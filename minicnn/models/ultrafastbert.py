@@ -123,9 +123,10 @@ class UltraFastBERT(nn.Module):
         states = self.final_norm(ops.gelu(self.transform(states)))
         return ops.linear(states, self.embedding.weight, self.output_bias)
 
-    def forward(self, ids: Any, mask: Any = None) -> Tensor:
-        """Logits (B, T, vocab)."""
-        return self.predict(self.encode(ids, mask))
+    def forward(self, ids: Any, mask: Any = None, at: Array | None = None) -> Tensor:
+        """Logits (B, T, vocab), or only the rows of those at the flat positions `at`."""
+        x = self.encode(ids, mask)
+        return self.predict(x if at is None else ops.embedding(x.reshape(-1, x.shape[2]), at))
 
     def loss(self, ids: Any, labels: Any, mask: Any = None) -> Tensor:
         """The mean cross-entropy where the label is not UNSCORED. Only those logits are formed."""
@@ -133,5 +134,4 @@ class UltraFastBERT(nn.Module):
         if labels.shape != np.shape(to_device(ids, "cpu")) or np.all(labels == UNSCORED):
             raise ValueError("the labels need the shape of the ids, and one position to score")
         scored = np.flatnonzero(labels != UNSCORED)
-        states = ops.embedding(self.encode(ids, mask).reshape(labels.size, -1), scored)
-        return ops.cross_entropy(self.predict(states), labels.ravel()[scored]).mean()
+        return ops.cross_entropy(self(ids, mask, scored), labels.ravel()[scored]).mean()
