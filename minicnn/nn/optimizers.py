@@ -180,26 +180,31 @@ class Muon(Adam):
     """Muon (Jordan et al. 2024) for the given hidden `matrices`, and Adam for the other parameters.
 
     A few directions dominate a matrix's gradient. Muon takes Nesterov's step and sets all its
-    singular values near 1, so that rare directions learn too. Each tap of a kernel is one matrix.
+    singular values near 1, so that rare directions learn too. A kernel (k, C, O) is one (k C, O)
+    matrix. `matrix_decay` is added to the weight decay of the matrices alone.
     """
 
     def __init__(
-        self, parameters: Iterable[Tensor], matrices: Iterable[Tensor], **options: Any
+        self,
+        parameters: Iterable[Tensor],
+        matrices: Iterable[Tensor],
+        matrix_decay: float = 0.0,
+        **options: Any,
     ) -> None:
         super().__init__(parameters, **options)
-        self.matrices = set(matrices)
+        self.matrices, self.matrix_decay = set(matrices), matrix_decay
 
     def rule(self, p: Tensor, theta: Array, g: Array, scale: float, *buffers: Array) -> Arrays:
         if p not in self.matrices:
             return super().rule(p, theta, g, scale, *buffers)
-        u, tall = 0.95 * buffers[0] + scale * g, p.shape[-2] > p.shape[-1]
-        x = scale * g + 0.95 * u
-        x = x.mT if tall else x  # so that x xᵀ is the smaller square
-        x = x / ((x * x).sum(axis=(-2, -1), keepdims=True) ** 0.5 + 1e-12)
+        u = 0.95 * buffers[0] + scale * g
+        x = (scale * g + 0.95 * u).reshape(-1, p.shape[-1])
+        x = x.T if (tall := len(x) > x.shape[1]) else x  # so that x xᵀ is the smaller square
+        x = x / ((x * x).sum() ** 0.5 + 1e-12)
         # Newton–Schulz: each singular value s becomes 3.44 s − 4.78 s³ + 2.03 s⁵.
         for _ in range(5):
-            square = x @ x.mT
-            x = 3.4445 * x + (2.0315 * (square @ square) - 4.775 * square) @ x
+            square = x @ x.T
+            x = 3.4445 * x + (2.0315 * (square @ square.T) - 4.775 * square) @ x
         # Elements of size 0.2, about as Adam's are, let both share one learning rate.
-        rate = 0.2 * self.lr * math.sqrt(x.shape[-1])
-        return self.keep * theta - rate * (x.mT if tall else x), u, buffers[1]
+        step = 0.2 * self.lr * math.sqrt(x.shape[1]) * (x.T if tall else x).reshape(p.shape)
+        return (self.keep - self.lr * self.matrix_decay) * theta - step, u, buffers[1]

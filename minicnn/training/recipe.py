@@ -31,6 +31,7 @@ class Recipe:
     accumulate: int = setting(1, "batches whose gradients make one update", low=1, high=1e4)
     clip_norm: float = setting(1.0, "largest norm of the gradient", low=1e-9, high=math.inf)
     weight_decay: float = setting(0.0, "each update shrinks the weights by lr times this")
+    matrix_decay: float = setting(0.0, "with muon, further decay of the hidden matrices alone")
     average: int = setting(1, "keep the weights' moving average over about so many updates", low=1)
     valid_every: int = setting(250, "updates between validations; 0 means one epoch")
     keep_best: str = setting("loss", "by this measure", ("loss",))
@@ -57,7 +58,7 @@ class Recipe:
         if self.optimizer == "adam":
             return nn.Adam(model.parameters(), betas=(0.9, 0.98), **options)
         hidden = [p for name, p in model.named_parameters() if p.ndim > 1 and self.is_hidden(name)]
-        return nn.Muon(model.parameters(), hidden, betas=(0.9, 0.98), **options)
+        return nn.Muon(model.parameters(), hidden, self.matrix_decay, betas=(0.9, 0.98), **options)
 
     def is_hidden(self, name: str) -> bool:
         """Whether Muon updates the matrix of this name. Embeddings and outputs are left to Adam."""

@@ -45,14 +45,15 @@ def test_nesterov_follows_fairseq_when_the_rate_changes():
     assert_close(p, theta, atol=1e-14)
 
 
-@pytest.mark.parametrize("shape", [(3, 5), (2, 5, 3)])
+@pytest.mark.parametrize("shape", [(3, 6), (6, 3), (2, 3, 3), (3, 1, 6)])
 def test_muon_steps_along_the_gradients_singular_vectors_about_equally(shape):
-    left, _, right = np.linalg.svd(np.random.default_rng(0).normal(size=shape), full_matrices=False)
+    flat = np.random.default_rng(0).normal(size=shape).reshape(-1, shape[-1])
+    left, _, right = np.linalg.svd(flat, full_matrices=False)
     matrix, other = leaves(np.zeros(shape), np.zeros(shape))
-    (matrix + other).backward(left * [20, 4, 1] @ right)
+    (matrix + other).backward((left * [20, 4, 1] @ right).reshape(shape))
     nn.Muon([matrix, other], [matrix], lr=1).step()
-    in_that_basis = left.mT @ matrix.numpy() @ right.mT / (-0.2 * np.sqrt(5))
-    assert_close(in_that_basis, np.broadcast_to(np.eye(3), in_that_basis.shape), atol=0.33)
+    in_that_basis = left.T @ matrix.numpy().reshape(flat.shape) @ right.T / (-0.2 * np.sqrt(6))
+    assert_close(in_that_basis, np.eye(3), atol=0.33)
     assert_close(in_that_basis * (1 - np.eye(3)), 0 * in_that_basis)
     assert_close(other, -np.sign(host(other.grad)), atol=1e-5)  # Adam's first step
 
@@ -62,6 +63,15 @@ def test_weight_decay():
     (p * 0).backward()
     nn.Adam([p], lr=0.5, weight_decay=0.2).step()
     assert p.item() == 1.8
+
+
+def test_matrix_decay_spares_the_other_parameters():
+    layer = nn.Linear(1, 1)
+    layer.weight.data, layer.bias.data = np.full((1, 1), 2.0), np.full(1, 2.0)
+    (layer(np.ones(1)) * 0).backward()
+    recipe = mc.training.Recipe(optimizer="muon", lr=0.5, weight_decay=0.2, matrix_decay=0.4)
+    recipe.make_optimizer(layer).step()
+    assert (layer.weight.item(), layer.bias.item()) == pytest.approx((1.4, 1.8))
 
 
 def test_a_step_between_forward_and_backward_leaves_the_graph_right():
