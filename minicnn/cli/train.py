@@ -11,7 +11,7 @@ RUN = "--max-steps --device --resume --overwrite"
 def declare(commands: Commands) -> None:
     add = commands.add(demo, RUN)
     add("--out", metavar="DIR", help="the model folder (default: minicnn-demo)")
-    add("--preset", choices=("demo", "g2p"), help="g2p is far better and takes about 17 minutes")
+    add("--preset", choices=("demo", "g2p"), help="g2p is far better and takes about 16 minutes")
 
     add = commands.add(train, f"--out {RUN} --encoding --columns --save-every")
     add("--train", required=True, **PAIRS)

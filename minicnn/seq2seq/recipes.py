@@ -66,15 +66,6 @@ SPELLING: dict[str, Any] = {
     "mixed_batches": True,
 }
 
-MULTI30K: dict[str, Any] = {
-    "tie_embeddings": True,
-    "max_length": 200,
-    "word_dropout": 0.1,
-    "weight_decay": 0.1,
-    "keep_best": "bleu",
-    "valid_every": 500,
-}
-
 
 def shape(width: int, encoder_layers: int, decoder_layers: int, kernel: int = 3) -> dict[str, Any]:
     layer = ((width, kernel),)
@@ -87,6 +78,14 @@ def further(config: ConvS2SConfig) -> Recipe:
     lr = 3e-4 * 256 / config.embed_dim
     return Recipe(lr=lr, warmup=20, total_steps=1000, valid_every=25, dropout=config.dropout)
 
+
+MULTI30K: dict[str, Any] = {
+    **shape(160, 6, 3),
+    "tie_embeddings": True,
+    "max_length": 200,
+    "dropout": 0.15,
+    "valid_every": 500,
+}
 
 PRESETS = {
     "iwslt": Recipe(),
@@ -110,21 +109,34 @@ PRESETS = {
         total_steps=1_000_000,
         valid_every=0,
     ),
-    "multi30k": Recipe(**MULTI30K, **shape(192, 6, 3), lr=4e-3, total_steps=8000),
+    "multi30k": Recipe(
+        **MULTI30K,
+        word_dropout=0.07,
+        consistency=1.0,
+        optimizer="muon",
+        lr=1e-2,
+        weight_decay=0.01,
+        matrix_decay=0.04,
+        warmup=100,
+        total_steps=6000,
+        average=200,
+        len_penalty=0.9,
+    ),
     "multi30k-short": Recipe(
-        **MULTI30K, **shape(160, 6, 3), dropout=0.15, lr=5e-3, total_steps=5400
+        **MULTI30K, word_dropout=0.1, lr=5e-3, weight_decay=0.1, total_steps=5400, keep_best="bleu"
     ),
     "g2p": Recipe(
         **SPELLING,
         **shape(160, 6, 3, kernel=5),
         reverse_target=True,
-        dropout=0.17,
+        dropout=0.09,
         label_smoothing=0.15,
         optimizer="muon",
         lr=1e-2,
-        weight_decay=0.02,
+        matrix_decay=0.08,
         warmup=200,
-        total_steps=4500,
+        total_steps=4200,
+        average=100,
         max_tokens=4000,
         valid_every=500,
         keep_best="exact_match",
